@@ -1,0 +1,68 @@
+#include "bind/state.h"
+
+#include "bind/modules.h"
+#include <lualib.h>
+#include <stdio.h>
+
+typedef struct launch {
+  const char *home;
+  int argc;
+  char **argv;
+} launch;
+
+static void preload_modules(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+#define RILLE_MODULE(name)                                                                         \
+  lua_pushcfunction(L, rille_open_##name);                                                         \
+  lua_setfield(L, -2, "rille.host." #name);
+#include "bind/modules.def"
+#undef RILLE_MODULE
+  lua_pop(L, 1);
+}
+
+/* The library comes first, and the working folder is left out, so that no file lying there can
+ * stand in for a module. */
+static const char bootstrap[] =
+    "local home, arguments = ...\n"
+    "local function without_working_folder(path) return (path:gsub(';%./[^;]*', '')) end\n"
+    "package.path = home .. '/lua/?.lua;' .. home .. '/lua/?/init.lua;'\n"
+    "  .. without_working_folder(package.path)\n"
+    "package.cpath = without_working_folder(package.cpath)\n"
+    "package.loaded['rille.home'] = home\n"
+    "return require('rille.main')(arguments)\n";
+
+static int protected_main(lua_State *L) {
+  const launch *from = lua_touserdata(L, 1);
+  luaL_openlibs(L);
+  preload_modules(L);
+  if (luaL_loadbufferx(L, bootstrap, sizeof bootstrap - 1, "=bootstrap", "t") != LUA_OK) {
+    return lua_error(L);
+  }
+  lua_pushstring(L, from->home);
+  lua_createtable(L, from->argc, 1);
+  for (int i = 0; i < from->argc; i++) {
+    lua_pushstring(L, from->argv[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_call(L, 2, 1);
+  return 1;
+}
+
+int rille_run_main(const char *home, int argc, char **argv) {
+  lua_State *L = luaL_newstate();
+  if (L == NULL) {
+    fputs("rille: out of memory\n", stderr);
+    return 1;
+  }
+  launch from = {home, argc, argv};
+  lua_pushcfunction(L, protected_main);
+  lua_pushlightuserdata(L, &from);
+  int code = 1;
+  if (lua_pcall(L, 1, 1, 0) == LUA_OK) {
+    code = (int)lua_tointeger(L, -1);
+  } else {
+    fprintf(stderr, "rille: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "cannot start");
+  }
+  lua_close(L);
+  return code;
+}

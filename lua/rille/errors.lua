@@ -1,0 +1,36 @@
+--- Failures that are the input's fault. They print as one message, with no position or traceback.
+---@class rille.errors
+local M = {}
+
+---@class rille.Failure
+---@field message string
+---@field exit_code integer
+local Failure = {}
+
+---@return string
+function Failure:__tostring()
+  return self.message
+end
+
+--- Raises a failure that exits with 1: a bad file, row, model or reward.
+---@param format string As for `string.format`. Names the file, line or option, and the cause.
+---@param ... any
+function M.fail(format, ...)
+  error(setmetatable({ message = format:format(...), exit_code = 1 }, Failure))
+end
+
+--- Raises a failure that exits with 2: a wrong command, flag or option value.
+---@param format string
+---@param ... any
+function M.usage(format, ...)
+  error(setmetatable({ message = format:format(...), exit_code = 2 }, Failure))
+end
+
+--- Tells a failure raised by this module from any other error value.
+---@param value any
+---@return boolean
+function M.is_failure(value)
+  return getmetatable(value) == Failure
+end
+
+return M
