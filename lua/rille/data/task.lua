@@ -1,0 +1,60 @@
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local json = require("rille.json")
+
+--- The built-in tasks: data sets that a file in tasks/ generates.
+---@class rille.data.task
+local M = {}
+
+---@class rille.data.Task
+---@field reward string The name of the reward that suits it.
+---@field rows fun(): table[] All rows, in a fixed order. Every fifth is held out for testing.
+
+local HELD_OUT_EVERY = 5
+
+--- The tasks' names, sorted.
+---@return string[]
+function M.names()
+  local names = {}
+  for _, file in ipairs(fs.list(require("rille.home") .. "/lua/rille/data/tasks")) do
+    names[#names + 1] = file:match("^(.*)%.lua$")
+  end
+  return names
+end
+
+--- Tells whether there is a task of this name.
+---@param name string
+---@return boolean
+function M.exists(name)
+  return name:find("^[%w_]+$") ~= nil
+    and package.searchpath("rille.data.tasks." .. name, package.path) ~= nil
+end
+
+--- One split of a task.
+---@param name string
+---@param split string
+---@return rille.data.Source
+function M.open(name, split)
+  if split ~= "train" and split ~= "test" then
+    errors.usage('the task %s has the splits train and test, not "%s"', name, split)
+  end
+  local task = require("rille.data.tasks." .. name) --[[@as rille.data.Task]]
+  local rows = {}
+  for number, row in ipairs(task.rows()) do
+    if (number % HELD_OUT_EVERY == 0) == (split == "test") then
+      rows[#rows + 1] = row
+    end
+  end
+  return {
+    count = #rows,
+    default_reward = task.reward,
+    text = function(_, index)
+      return json.encode(rows[index])
+    end,
+    where = function(_, index)
+      return ("%s:%s:%d"):format(name, split, index)
+    end,
+  }
+end
+
+return M
