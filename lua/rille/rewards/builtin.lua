@@ -1,0 +1,63 @@
+local json = require("rille.json")
+local numbers = require("rille.rewards.numbers")
+
+--- A reward that is 1 if a sample matches its row's answer, and otherwise 0.
+---@class rille.rewards.Builtin
+---@field wants string What an answer must be, for a message.
+---@field expect fun(answer: any): any The answer as `matches` takes it, or nil if it is unfit.
+---@field matches fun(sample: rille.rewards.Sample, expected: any): boolean
+
+---@param answer any
+---@return rille.rewards.Value?
+local function expect_number(answer)
+  if type(answer) == "number" then
+    return numbers.only(json.encode(answer))
+  elseif type(answer) == "string" then
+    local is_marked, value = numbers.marked(answer)
+    return is_marked and value or not is_marked and numbers.only(answer) or nil
+  end
+end
+
+---@param text string
+---@return string
+local function trim(text)
+  local first = text:find("%S")
+  return first and text:match(".*%S", first) or ""
+end
+
+local A_NUMBER = 'a number, or a solution with "#### NUMBER"'
+
+---@type table<string, rille.rewards.Builtin>
+local builtin = {}
+
+builtin["final-number"] = {
+  wants = A_NUMBER,
+  expect = expect_number,
+  matches = function(sample, expected)
+    return numbers.final(sample.text) == expected
+  end,
+}
+
+builtin.gsm8k = builtin["final-number"]
+
+builtin.arithmetic = {
+  wants = A_NUMBER,
+  expect = expect_number,
+  matches = function(sample, expected)
+    return sample.finish == "stop" and numbers.last(sample.text) == expected
+  end,
+}
+
+builtin.exact = {
+  wants = "a string, a number or a boolean",
+  expect = function(answer)
+    if type(answer) ~= "table" then
+      return type(answer) == "string" and trim(answer) or json.encode(answer)
+    end
+  end,
+  matches = function(sample, expected)
+    return trim(sample.text) == expected
+  end,
+}
+
+return builtin
