@@ -54,7 +54,7 @@ function T.test_an_error_names_its_line_and_the_row()
     ['require("rille.errors").fail("no judge")'] = "no judge",
   }) do
     local source =
-      ("return function(sample)\nif sample.text > "c" then\n%s end end"):format(statement)
+      ("return function(sample)\nif #sample.text == 3 then\n%s end end"):format(statement)
     support.raises(("x"):rep(70) .. ".lua:3: " .. cause .. " (while scoring rows.jsonl:8)", score,
       source)
   end

@@ -112,8 +112,10 @@ function JsonFile:index_array()
       local character = line:sub(at, at)
       if state ~= "in_row" then
         local moves = BETWEEN_ROWS[state]
-        state = moves[character] or errors.fail("%s:%d: %s", self.path, number, moves.otherwise)
-        depth, row_start, row_line = 1, offset + at - 1, number
+        if not moves[character] then
+          errors.fail("%s:%d: %s", self.path, number, moves.otherwise)
+        end
+        state, depth, row_start, row_line = moves[character], 1, offset + at - 1, number
       elseif character == '"' then
         at = closing_quote(line, at)
           or errors.fail("%s:%d: a string does not end on its line", self.path, number)

@@ -81,19 +81,23 @@ function M.only(text)
   return value and not next_number:match(text, at) and value or nil
 end
 
+--- `string.gmatch`, for a pattern that captures a position.
+---@type fun(text: string, pattern: string): fun(): integer
+local ends_of = string.gmatch
+
 --- The last answer that is marked by `####` or `\boxed{}`.
 ---@param text string
 ---@return boolean is_marked
 ---@return rille.rewards.Value? value Absent if the box holds something other than a number.
 function M.marked(text)
   local last_mark, marked_value = 0, nil
-  for at in text:gmatch("####()%f[^#]") do ---@cast at integer
+  for at in ends_of(text, "####()%f[^#]") do
     local value = number_at_once:match(text, at)
     if value then
       last_mark, marked_value = at, value
     end
   end
-  for at in text:gmatch("\\boxed *()") do ---@cast at integer
+  for at in ends_of(text, "\\boxed *()") do
     local box = at > last_mark and text:sub(at, at + LONGEST_BOX):match("^%b{}")
     if box and box:find("[^{}%s]") then
       last_mark, marked_value = at, M.only(box:sub(2, -2))
