@@ -1,3 +1,5 @@
+local host = require("rille.host.unicode")
+
 --- UTF-8 text.
 ---@class rille.text.unicode
 local M = {}
@@ -41,6 +43,48 @@ function M.repair(text)
   end
   parts[#parts + 1] = text:sub(from)
   return table.concat(parts, "\u{FFFD}")
+end
+
+--- Normalisation form C.
+---@param text string
+---@return string
+function M.nfc(text)
+  -- No character below U+0300, whose first byte is CC, changes or combines with another such.
+  return text:find("[\xCC-\xFF]") and host.nfc(text) or text
+end
+
+--- Whether a code point has the White_Space property.
+---@param character integer
+---@return boolean
+function M.is_space(character)
+  return (character >= 9 and character <= 13)
+    or character == 0x85
+    or host.category(character):sub(1, 1) == "Z"
+end
+
+--- Moves forwards over the characters that pass a test.
+---@param text string Valid UTF-8.
+---@param at integer Where a character starts.
+---@param test fun(character: integer): boolean?
+---@return integer at The start of the first that fails, or one past the end.
+function M.skip_forwards(text, at, test)
+  while at <= #text and test(utf8.codepoint(text, at)) do
+    at = utf8.offset(text, 2, at)
+  end
+  return at
+end
+
+--- Moves backwards over the characters that pass a test.
+---@param text string Valid UTF-8.
+---@param at integer Where a character starts, or one past the end.
+---@param floor integer The lowest position to move to.
+---@param test fun(character: integer): boolean?
+---@return integer at The start of the last that passed.
+function M.skip_backwards(text, at, floor, test)
+  while at > floor and test(utf8.codepoint(text, utf8.offset(text, -1, at))) do
+    at = utf8.offset(text, -1, at)
+  end
+  return at
 end
 
 return M

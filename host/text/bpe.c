@@ -1,0 +1,208 @@
+#include "text/bpe.h"
+
+#include <stdlib.h>
+
+/* A token of the piece in hand, in a list that merges shorten. Links are -1 at the ends. */
+typedef struct symbol {
+  int32_t id, previous, next;
+} symbol;
+
+typedef struct encoder {
+  rille_bpe *bpe;
+  symbol *symbols;
+  /* A min-heap of rank << 32 | position, which keeps a long piece at n log n. */
+  uint64_t *candidates;
+  size_t candidate_count;
+  char *spelling;
+  int32_t *ids;
+  size_t id_count;
+} encoder;
+
+static rille_merge merge_at(const encoder *e, int32_t at) {
+  if (at < 0 || e->symbols[at].next < 0) {
+    return (rille_merge){0};
+  }
+  return rille_vocabulary_merge(&e->bpe->vocabulary, e->symbols[at].id,
+                                e->symbols[e->symbols[at].next].id);
+}
+
+static void offer_merge(encoder *e, int32_t at) {
+  const uint32_t rank = merge_at(e, at).rank;
+  if (rank == 0) {
+    return;
+  }
+  const uint64_t key = (uint64_t)rank << 32 | (uint32_t)at;
+  size_t hole = e->candidate_count++;
+  for (; hole > 0 && e->candidates[(hole - 1) / 2] > key; hole = (hole - 1) / 2) {
+    e->candidates[hole] = e->candidates[(hole - 1) / 2];
+  }
+  e->candidates[hole] = key;
+}
+
+static uint64_t take_candidate(encoder *e) {
+  uint64_t *heap = e->candidates;
+  const uint64_t best = heap[0];
+  const uint64_t last = heap[--e->candidate_count];
+  size_t hole = 0;
+  for (size_t child = 1; child < e->candidate_count; child = 2 * hole + 1) {
+    child += child + 1 < e->candidate_count && heap[child + 1] < heap[child];
+    if (last <= heap[child]) {
+      break;
+    }
+    heap[hole] = heap[child];
+    hole = child;
+  }
+  heap[hole] = last;
+  return best;
+}
+
+static void merge_symbols(encoder *e, int32_t count) {
+  symbol *symbols = e->symbols;
+  for (int32_t at = 0; at < count; at++) {
+    offer_merge(e, at);
+  }
+  while (e->candidate_count > 0) {
+    const uint64_t candidate = take_candidate(e);
+    const int32_t at = (int32_t)(candidate & UINT32_MAX);
+    const rille_merge merge = merge_at(e, at);
+    if (merge.rank != candidate >> 32) {
+      continue; /* an earlier merge took one of the pair */
+    }
+    symbol *absorbed = &symbols[symbols[at].next];
+    symbols[at].id = merge.result;
+    symbols[at].next = absorbed->next;
+    if (absorbed->next >= 0) {
+      symbols[absorbed->next].previous = at;
+    }
+    absorbed->next = -1;
+    offer_merge(e, symbols[at].previous);
+    offer_merge(e, at);
+  }
+}
+
+static void encode_piece(encoder *e, const char *piece, size_t size) {
+  const rille_vocabulary *vocabulary = &e->bpe->vocabulary;
+  if (e->bpe->ignore_merges) {
+    const int32_t whole =
+        rille_vocabulary_id(vocabulary, e->spelling, rille_spell(piece, size, e->spelling));
+    if (whole != RILLE_NO_TOKEN) {
+      e->ids[e->id_count++] = whole;
+      return;
+    }
+  }
+  int32_t count = 0;
+  for (size_t i = 0; i < size; i++) {
+    const int32_t id = vocabulary->byte_ids[(uint8_t)piece[i]];
+    if (id != RILLE_NO_TOKEN) {
+      e->symbols[count] = (symbol){id, count - 1, count + 1};
+      count++;
+    }
+  }
+  if (count == 0) {
+    return;
+  }
+  e->symbols[count - 1].next = -1;
+  merge_symbols(e, count);
+  for (int32_t at = 0; at >= 0; at = e->symbols[at].next) {
+    e->ids[e->id_count++] = e->symbols[at].id;
+  }
+}
+
+static rille_status pattern_failure(int code, rille_error *err) {
+  PCRE2_UCHAR cause[160];
+  pcre2_get_error_message(code, cause, sizeof cause);
+  return RILLE_FAIL(err, RILLE_ERR_FORMAT, "split pattern: %s", (const char *)cause);
+}
+
+static size_t next_character(const char *text, size_t size, size_t at) {
+  do {
+    at++;
+  } while (at < size && (text[at] & 0xC0) == 0x80);
+  return at;
+}
+
+/* Cuts text by the split at `level`, and hands each piece to the next. */
+// NOLINTNEXTLINE(misc-no-recursion): RILLE_MAX_SPLITS bounds it.
+static rille_status encode_text(encoder *e, size_t level, const char *text, size_t size,
+                                rille_error *err) {
+  if (size == 0) {
+    return RILLE_OK;
+  }
+  if (level == e->bpe->split_count) {
+    encode_piece(e, text, size);
+    return RILLE_OK;
+  }
+  const rille_split *split = &e->bpe->splits[level];
+  size_t done = 0;
+  for (size_t from = 0; from < size;) {
+    /* The first match checks the whole text's UTF-8. Checking at each would be quadratic. */
+    const uint32_t options = level == 0 && from == 0 ? 0 : PCRE2_NO_UTF_CHECK;
+    const int found =
+        pcre2_match(split->code, (PCRE2_SPTR)text, size, from, options, split->match, NULL);
+    if (found == PCRE2_ERROR_NOMATCH) {
+      break;
+    }
+    if (found < 0) {
+      return pattern_failure(found, err);
+    }
+    const size_t *span = pcre2_get_ovector_pointer(split->match);
+    RILLE_TRY(encode_text(e, level + 1, text + done, split->keeps_gaps ? span[0] - done : 0, err));
+    RILLE_TRY(encode_text(e, level + 1, text + span[0], span[1] - span[0], err));
+    done = span[1];
+    from = span[0] < done ? done : next_character(text, size, done);
+  }
+  return encode_text(e, level + 1, text + done, split->keeps_gaps ? size - done : 0, err);
+}
+
+rille_status rille_bpe_encode(rille_bpe *bpe, const char *text, size_t size, int32_t *ids,
+                              size_t *count, rille_error *err) {
+  /* A merge takes one candidate and offers two, so there are never more than two a byte. */
+  encoder e = {.bpe = bpe,
+               .symbols = malloc((size + 1) * sizeof(symbol)),
+               .candidates = malloc((2 * size + 1) * sizeof(uint64_t)),
+               .spelling = malloc(2 * size + 1)};
+  e.ids = ids;
+  rille_status status = RILLE_OK;
+  if (e.symbols == NULL || e.candidates == NULL || e.spelling == NULL) {
+    status = RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory");
+  } else {
+    status = encode_text(&e, 0, text, size, err);
+  }
+  *count = e.id_count;
+  free(e.symbols);
+  free(e.candidates);
+  free(e.spelling);
+  return status;
+}
+
+rille_status rille_bpe_add_split(rille_bpe *bpe, const char *pattern, size_t size, bool keeps_gaps,
+                                 rille_error *err) {
+  if (bpe->split_count == RILLE_MAX_SPLITS) {
+    return RILLE_FAIL(err, RILLE_ERR_UNSUPPORTED, "more than %d split patterns", RILLE_MAX_SPLITS);
+  }
+  int problem = 0;
+  PCRE2_SIZE offset = 0;
+  const uint32_t options = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+  pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, size, options, &problem, &offset, NULL);
+  if (code == NULL) {
+    return pattern_failure(problem, err);
+  }
+  pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+  if (match == NULL) {
+    pcre2_code_free(code);
+    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory");
+  }
+  /* Where this fails, matching is interpreted. */
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+  bpe->splits[bpe->split_count++] = (rille_split){code, match, keeps_gaps};
+  return RILLE_OK;
+}
+
+void rille_bpe_free(rille_bpe *bpe) {
+  for (size_t i = 0; i < bpe->split_count; i++) {
+    pcre2_match_data_free(bpe->splits[i].match);
+    pcre2_code_free(bpe->splits[i].code);
+  }
+  bpe->split_count = 0;
+  rille_vocabulary_free(&bpe->vocabulary);
+}

@@ -1,0 +1,138 @@
+local added_tokens = require("rille.text.added_tokens")
+local errors = require("rille.errors")
+local host = require("rille.host.tokenizer")
+local json = require("rille.json")
+local tokenizer_config = require("rille.text.tokenizer_config")
+local tokenizer_file = require("rille.text.tokenizer_file")
+local unicode = require("rille.text.unicode")
+
+--- Byte-level BPE tokenizers from Hugging Face model folders.
+---@class rille.text.tokenizer
+local M = {}
+
+---@class rille.Tokenizer
+---@field folder string
+---@field size integer The highest id + 1.
+---@field eos_id? integer
+---@field chat_template? string The source of the default template.
+---@field config rille.TokenizerConfig
+---@field private file rille.TokenizerFile
+---@field private added_by_id table<integer, rille.AddedToken>
+---@field private append_ids fun(text: string, ids: integer[])
+local Tokenizer = {}
+Tokenizer.__index = Tokenizer
+
+--- Chains the stages: cut out added tokens, normalise, cut out the normalised ones, run BPE.
+---@param file rille.TokenizerFile
+---@return fun(text: string, ids: integer[])
+local function chain_stages(file)
+  local function normalize(text)
+    return file.is_nfc and unicode.nfc(text) or text
+  end
+  local raw, normalized = {}, {}
+  for _, token in ipairs(file.added) do
+    if token.normalized then
+      normalized[normalize(token.content)] = token
+    else
+      raw[token.content] = token
+    end
+  end
+  local raw_finder, normalized_finder = added_tokens.finder(raw), added_tokens.finder(normalized)
+  local function encode_plain(text, ids)
+    local _, problem = file.bpe:encode(text, ids)
+    if problem then
+      file:fail("%s", problem)
+    end
+  end
+  local function encode_normalized(text, ids)
+    normalized_finder:split(normalize(text), ids, encode_plain)
+  end
+  return function(text, ids)
+    raw_finder:split(text, ids, encode_normalized)
+  end
+end
+
+--- Loads the tokenizer and chat templates of a model folder.
+---@param folder string
+---@return rille.Tokenizer
+function M.load(folder)
+  local file = tokenizer_file.read(folder .. "/tokenizer.json")
+  local config = tokenizer_config.read(folder)
+  -- Some folders list their last added tokens in tokenizer_config.json alone.
+  while config.added_tokens[tostring(file.size)] do
+    file:add_token(config.added_tokens[tostring(file.size)], file.size)
+  end
+  local self = setmetatable({
+    folder = folder,
+    size = file.size,
+    chat_template = config.templates.default and config.templates.default.source,
+    config = config,
+    file = file,
+    added_by_id = {},
+    append_ids = chain_stages(file),
+  }, Tokenizer)
+  for _, token in ipairs(file.added) do
+    self.added_by_id[token.id] = token
+  end
+  local eos = config.special_tokens.eos_token
+  if eos then
+    self.eos_id = file.added_ids[eos]
+      or file.bpe:id(eos)
+      or errors.fail("%s: the eos_token %s is not in tokenizer.json", folder, eos)
+  end
+  return self
+end
+
+--- Turns text into token ids. Added tokens in the text, special ones too, become their own ids.
+---@param text string
+---@param options? { add_special_tokens?: boolean } False leaves out the post-processor's tokens.
+---@return integer[]
+function Tokenizer:encode(text, options)
+  if type(text) ~= "string" then
+    errors.fail("only a string can be tokenized, not a %s", type(text))
+  elseif #text > host.max_text_bytes // 4 then -- leaves room for normalising to lengthen it
+    errors.fail("a text of %d bytes is over the limit of %d", #text, host.max_text_bytes // 4)
+  end
+  local _, fault = utf8.len(text)
+  if fault then
+    errors.fail("the text to tokenize is not valid UTF-8 at byte %d", fault)
+  end
+  local is_bare = options and options.add_special_tokens == false
+  local before, after = is_bare and {} or self.file.before, is_bare and {} or self.file.after
+  local ids = table.move(before, 1, #before, 1, {})
+  self.append_ids(text, ids)
+  return table.move(after, 1, #after, #ids + 1, ids)
+end
+
+--- The bytes of one token, which may be part of a character. Empty for an id that has no token.
+---@param id integer
+---@return string
+function Tokenizer:token_bytes(id)
+  if not math.type(id) or not math.tointeger(id) or id < 0 then
+    errors.fail("%s is not a token id", json.encode(id))
+  end
+  local added = self.added_by_id[id]
+  return host.unspell(added and added.content or self.file.bpe:spelling(id) or "")
+end
+
+--- The id of the one token that is exactly `text`, if there is one.
+---@param text string
+---@return integer?
+function Tokenizer:token_id(text)
+  return self.file.added_ids[text] or self.file.bpe:id(host.spell(text))
+end
+
+--- Turns token ids into valid UTF-8, with U+FFFD for bytes that make no character.
+---@param ids integer[]
+---@param options? { skip_special?: boolean }
+---@return string
+function Tokenizer:decode(ids, options)
+  local parts, skips_special = {}, options and options.skip_special
+  for i, id in ipairs(ids) do
+    local added = skips_special and self.added_by_id[id]
+    parts[i] = added and added.special and "" or self:token_bytes(id)
+  end
+  return unicode.repair(table.concat(parts))
+end
+
+return M
