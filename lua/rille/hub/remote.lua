@@ -1,0 +1,223 @@
+local Cache = require("rille.hub.cache")
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local http = require("rille.hub.http")
+local json = require("rille.json")
+local settings = require("rille.hub.settings")
+local terminal = require("rille.run.terminal")
+
+--- One commit of a model, as the hub has it.
+---@class rille.hub.Remote
+---@field commit string
+---@field private name string
+local Remote = {}
+Remote.__index = Remote
+
+local MAX_PAGE_BYTES, MAX_PAGES, ANNOUNCED_BYTES = 1 << 24, 100, 1e7
+
+---@param text string
+---@param kept string A character class of what needs no escape.
+---@return string
+local function escape(text, kept)
+  return (text:gsub("[^" .. kept .. "]", function(byte)
+    return ("%%%02X"):format(byte:byte())
+  end))
+end
+
+---@return string
+local function file_url(name, revision, file)
+  return ("%s/%s/resolve/%s/%s"):format(settings.endpoint(), name, escape(revision, "%w._~-"),
+    escape(file, "%w/._~-"))
+end
+
+---@param url string
+---@return rille.hub.Answer
+local function head(url)
+  return http.persist(function()
+    return http.send({ url = url })
+  end)
+end
+
+---@param answer rille.hub.Answer
+---@return string
+local function cause(answer)
+  local message = answer.headers["x-error-message"]
+  return answer.problem or ("HTTP status %d%s"):format(answer.status,
+    message and ", " .. message or "")
+end
+
+--- Why the hub refused to describe a model.
+---@param answer rille.hub.Answer
+---@param revision string
+---@return string
+local function refusal(answer, revision)
+  local endpoint = settings.endpoint()
+  local advice = settings.token() and "check that your token (HF_TOKEN) may read it"
+    or "set HF_TOKEN"
+  local reasons = {
+    GatedRepo = ("the model is gated; accept its terms at %s, and %s"):format(endpoint, advice),
+    RevisionNotFound = ('the model has no revision "%s"'):format(revision),
+    EntryNotFound = "the model has no config.json, so it is not in transformers' format",
+  }
+  return reasons[answer.headers["x-error-code"]]
+    or ("no such folder, and no such model at %s (%s); if it is private, %s")
+    :format(endpoint, cause(answer), advice)
+end
+
+--- Asks the hub which commit a revision of a model stands for. Fails if the hub refuses.
+---@param name string
+---@param revision string
+---@return rille.hub.Remote? remote Absent if the hub cannot be reached.
+---@return string? problem
+function Remote.find(name, revision)
+  local answer = head(file_url(name, revision, "config.json"))
+  local commit = answer.headers["x-repo-commit"] or ""
+  if http.is_outage(answer) then
+    return nil, ("%s cannot be reached (%s)"):format(settings.endpoint(), cause(answer))
+  elseif answer.status >= 400 then
+    errors.fail("%s: %s", name, refusal(answer, revision))
+  elseif not Cache.is_commit(commit) then
+    return nil, ("%s is not a hub: its answer names no commit"):format(settings.endpoint())
+  end
+  return setmetatable({ name = name, commit = commit }, Remote), nil
+end
+
+--- One page of a listing, and the address of the next.
+---@private
+---@param url string
+---@return table[], string?
+function Remote:page(url)
+  local parts, size
+  local answer = http.persist(function()
+    parts, size = {}, 0
+    return http.send({
+      url = url,
+      on_body = function(bytes)
+        parts[#parts + 1], size = bytes, size + #bytes
+        if size > MAX_PAGE_BYTES then
+          errors.fail("%s: the list of its files is too long", self.name)
+        end
+      end,
+    })
+  end)
+  if answer.problem or answer.status ~= 200 then
+    errors.fail("%s: cannot list its files: %s", self.name, cause(answer))
+  end
+  local entries = json.decode(table.concat(parts), url)
+  local following = (answer.headers.link or ""):match('<(https?://[^%c>]*)>; *rel="next"')
+  return json.is_array(entries) and entries or {}, following
+end
+
+--- Lists one folder of the model.
+---@param folder? string By default, the top one.
+---@return table<string, integer> sizes Of each file and folder, by its path from the top.
+function Remote:list(folder)
+  ---@type string?
+  local url = ("%s/api/models/%s/tree/%s%s"):format(settings.endpoint(), self.name, self.commit,
+    folder and "/" .. folder or "")
+  local sizes = {}
+  for _ = 1, MAX_PAGES do
+    local entries
+    entries, url = self:page(url --[[@as string]])
+    for _, entry in ipairs(entries) do
+      if json.is_object(entry) and type(entry.path) == "string" then
+        sizes[entry.path] = math.tointeger(entry.size) or 0
+      end
+    end
+    if not url then
+      break
+    end
+  end
+  if url then
+    errors.fail("%s: the list of its files is too long", self.name)
+  end
+  return sizes
+end
+
+--- Appends what one request brings to the file at `path`.
+---@param url string
+---@param path string
+---@param size integer Of the whole file.
+---@param progress rille.Progress
+---@return rille.hub.Answer
+local function fetch_rest(url, path, size, progress)
+  local file <close>, problem = io.open(path, "ab")
+  if not file then
+    errors.fail("cannot write %s", problem)
+  end
+  ---@cast file file*
+  file:setvbuf("no")
+  local have, has_begun = fs.size(path), false
+  local function on_body(bytes, answer)
+    if not has_begun then
+      has_begun = true
+      -- A server that does not do ranges starts again from the first byte.
+      local first = tonumber((answer.headers["content-range"] or ""):match("^bytes (%d+)") or 0)
+      if first > have then
+        errors.fail("%s sent another part of the file than was asked for", url)
+      end
+      have = first --[[@as integer]]
+      fs.truncate(path, have)
+    end
+    have = have + #bytes
+    if have > size then
+      fs.remove_tree(path)
+      errors.fail("%s sent more than the file's %d bytes", url, size)
+    end
+    local is_written, cause_of_failure = file:write(bytes)
+    if not is_written then
+      errors.fail("cannot write %s: %s", path, cause_of_failure)
+    end
+    progress:update(have)
+  end
+  if have == size then
+    return { status = 200, headers = {} }
+  end
+  local answer = http.send({ url = url, from = have < size and have or 0, on_body = on_body })
+  if not answer.problem and answer.status // 100 == 2 and have ~= size then
+    answer.problem, answer.is_transient = ("%d of %d bytes came"):format(have, size), true
+  end
+  return answer
+end
+
+--- Completes the file at `path`, going on from what is there.
+---@private
+function Remote:download(file, path, size)
+  if size >= ANNOUNCED_BYTES then
+    terminal.note(("downloading %s of %s (%.0f MB)"):format(file, self.name, size / 1e6))
+  end
+  local progress <close> = terminal.progress({ label = file, total = size, unit = "bytes" })
+  local furthest = fs.exists(path) and fs.size(path) or 0
+  local answer = http.persist(function()
+    local attempt = fetch_rest(file_url(self.name, self.commit, file), path, size, progress)
+    local before = furthest
+    furthest = math.max(furthest, fs.size(path))
+    return attempt, furthest > before
+  end)
+  if answer.problem or answer.status // 100 ~= 2 then
+    errors.fail("%s: cannot download %s: %s; the next try goes on from where this one stopped",
+      self.name, file, cause(answer))
+  end
+end
+
+--- Brings one of the model's files into the cache.
+---@param cache rille.hub.Cache
+---@param file string
+---@param listed_size integer Serves if the hub gives no size with the file.
+function Remote:copy(cache, file, listed_size)
+  local answer = head(file_url(self.name, self.commit, file))
+  if answer.problem or answer.status >= 400 then
+    errors.fail("%s: cannot download %s: %s", self.name, file, cause(answer))
+  end
+  local headers = answer.headers
+  local etag = (headers["x-linked-etag"] or headers.etag or ""):gsub("^W/", ""):gsub('"', "")
+  local size = headers["x-linked-size"] or answer.status == 200 and headers["content-length"]
+  if not etag:find("^%w[%w._-]*$") then
+    errors.fail('%s: the etag of %s, "%s", cannot name a file', self.name, file, etag)
+  end
+  cache:add(self.commit, file, etag, function(path)
+    self:download(file, path, math.tointeger(tonumber(size or "")) or listed_size)
+  end)
+end
+
+return Remote
