@@ -18,8 +18,10 @@ local M = {}
 ---@field from? integer The first byte that is wanted.
 
 local MAX_REDIRECTS, MAX_FAILURES, LONGEST_WAIT = 10, 5, 60
-local IS_BUSY =
-  { [408] = true, [429] = true, [500] = true, [502] = true, [503] = true, [504] = true }
+local IS_BUSY = {}
+for _, status in ipairs({ 408, 429, 500, 502, 503, 504 }) do
+  IS_BUSY[status] = true
+end
 
 --- The scheme, host and port of an address.
 ---@param url string
