@@ -1,13 +1,53 @@
+# make                 builds build/bin/rille
+# make demo            trains a small model for a few minutes
+# make test            runs the tests; TESTS=FILES picks some
+# make test-sanitized  runs them under AddressSanitizer and UndefinedBehaviorSanitizer
+# make test-long       runs the slow tests, some of which compare with Python libraries
+# make lint            checks the format, types and likely faults of all source
+# make install         copies rille to $(DESTDIR)$(PREFIX)
+#
+# Each installs the system packages that it lacks.
+
 BUILD ?= build
+PREFIX ?= /usr/local
 RILLE := $(BUILD)/bin/rille
 
-.PHONY: all test clean
+# One goal gets every core. Several, as in `make clean test`, must keep their order.
+ifeq ($(MAKELEVEL)$(word 2,$(MAKECMDGOALS)),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+
+.PHONY: all demo test test-sanitized test-long install clean
+.DELETE_ON_ERROR:
 all: $(RILLE)
 
-include make/host.mk
+include make/host.mk make/deps.mk make/lint.mk
+-include make/bench.mk
+
+demo: $(RILLE)
+	$(RILLE) demo
+
+ALL_TESTS = $(sort $(shell find tests -name '*_test.lua'))
 
 test: $(RILLE)
-	$(RILLE) tests/run.lua $(or $(TESTS),$(shell find tests -name '*_test.lua' -not -path 'tests/long/*' | sort))
+	@$(RILLE) tests/run.lua $(or $(TESTS),$(filter-out tests/long/%,$(ALL_TESTS)))
+
+test-long: $(RILLE) peer-python
+	@RILLE_TEST_PYTHON=$(PEER_PYTHON) $(RILLE) tests/run.lua \
+	  $(or $(TESTS),$(filter tests/long/%,$(ALL_TESTS)))
+
+# A report exits with a code of its own, so that no test can take it for an expected failure.
+test-sanitized: export ASAN_OPTIONS := exitcode=99:allocator_may_return_null=1
+test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
+test-sanitized:
+	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized \
+	  CFLAGS='-O2 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+install: $(RILLE)
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/rille"
+	install -m 755 $(RILLE) "$(DESTDIR)$(PREFIX)/bin/rille"
+	cp -R $(notdir $(SCRIPT_FOLDERS)) docs "$(DESTDIR)$(PREFIX)/share/rille"
+	chmod -R a+rX "$(DESTDIR)$(PREFIX)/share/rille"
 
 clean:
 	rm -rf $(BUILD)
