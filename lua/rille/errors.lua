@@ -12,18 +12,26 @@ function Failure:__tostring()
   return self.message
 end
 
+--- Makes a failure, to be raised with `error`. An empty message prints nothing.
+---@param exit_code integer
+---@param message string
+---@return rille.Failure
+function M.new(exit_code, message)
+  return setmetatable({ message = message, exit_code = exit_code }, Failure)
+end
+
 --- Raises a failure that exits with 1: a bad file, row, model or reward.
 ---@param format string As for `string.format`. Names the file, line or option, and the cause.
 ---@param ... any
 function M.fail(format, ...)
-  error(setmetatable({ message = format:format(...), exit_code = 1 }, Failure))
+  error(M.new(1, format:format(...)))
 end
 
 --- Raises a failure that exits with 2: a wrong command, flag or option value.
 ---@param format string
 ---@param ... any
 function M.usage(format, ...)
-  error(setmetatable({ message = format:format(...), exit_code = 2 }, Failure))
+  error(M.new(2, format:format(...)))
 end
 
 --- Tells a failure raised by this module from any other error value.

@@ -1,16 +1,136 @@
---- Runs a script or one line.
+local errors = require("rille.errors")
+local explain = require("rille.run.explain")
+local fs = require("rille.fs")
+local home = require("rille.home")
+local system = require("rille.host.system")
+
+local USAGE = {
+  { "rille COMMAND [options]", "Runs a command; add --help for its options" },
+  { "rille run FILE.yaml [options]", "Runs a recipe; a flag beats the file" },
+  { "rille FILE.lua [arguments]", "Runs a script" },
+  { "rille -e CODE", "Runs one line, and prints what it returns" },
+  { "rille --version", "Prints the version" },
+}
+
+local function command_names()
+  local names = {}
+  for _, file in ipairs(fs.list(home .. "/pipelines")) do
+    local stem = file:match("^(.*)%.lua$")
+    names[#names + 1] = stem and stem:gsub("_", "-")
+  end
+  return names
+end
+
+local function command_path(name)
+  return ("%s/pipelines/%s.lua"):format(home, name:gsub("-", "_"))
+end
+
+local function print_help()
+  local entry = require("rille.run.help").entry
+  print("rille post-trains language models with reinforcement learning.\n\nUsage:")
+  for _, form in ipairs(USAGE) do
+    print(entry(form[1], form[2]))
+  end
+  print("\nCommands:")
+  for _, name in ipairs(command_names()) do
+    print(entry(name, ("\n" .. fs.read(command_path(name))):match("\n%-%-+ *([^\n]*)") or ""))
+  end
+end
+
+local function is_script(name)
+  return name:find("%.lua$") or name:find("/")
+end
+
+--- The file of a command or script. `where` begins the message if there is none.
+local function find_pipeline(name, where)
+  if name:find("%.ya?ml$") then
+    errors.usage("%s%s is a recipe; start it with: rille run %s", where, name, name)
+  elseif is_script(name) then
+    return name
+  elseif not fs.exists(command_path(name)) then
+    local hint = require("rille.suggest")(name, { "run", table.unpack(command_names()) })
+    errors.usage("%sthere is no %s %s%s", where, name:find("^%-") and "flag" or "command", name,
+      hint ~= "" and hint or "; see rille --help")
+  end
+  return command_path(name)
+end
+
+local function run_pipeline(name, arguments, recipe)
+  local path = find_pipeline(name, recipe and recipe.path .. ": " or "")
+  arguments[0], arguments.pipeline, arguments.recipe = path, name, recipe
+  _G.arg = arguments
+  explain.compile(fs.read(path), path)(table.unpack(arguments))
+end
+
+local function run_line(code, arguments)
+  local chunk, problem = load("return " .. code, "=(command line)", "t")
+  if chunk == nil then
+    chunk, problem = load(code, "=(command line)", "t")
+  end
+  arguments[0] = "-e"
+  _G.arg = arguments
+  local results = table.pack((chunk or errors.fail("%s", problem))(table.unpack(arguments)))
+  if results.n > 0 then
+    print(table.unpack(results, 1, results.n))
+  end
+end
+
+local function dispatch(arguments)
+  local first, second = arguments[1], arguments[2]
+  local function from(start)
+    return table.move(arguments, start, #arguments, 1, {})
+  end
+  if first == nil and package.searchpath("rille.repl", package.path) then
+    require("rille.repl").main()
+  elseif first == "help" and second then
+    run_pipeline(second, { "--help" })
+  elseif first == nil or first == "--help" or first == "-h" or first == "help"
+    or first == "run" and (second == "--help" or second == "-h") then
+    print_help()
+  elseif first == "--version" then
+    print("rille " .. rille.version)
+  elseif first == "-e" then
+    run_line(second or errors.usage("-e needs Lua code after it"), from(3))
+  elseif first ~= "run" then
+    run_pipeline(first, from(2))
+  elseif second == nil or second:find("^%-") then
+    errors.usage("rille run needs a recipe first: rille run FILE.yaml [options]")
+  else
+    local recipe = require("rille.run.settings").recipe(second)
+    run_pipeline(recipe.pipeline, from(3), recipe)
+  end
+end
+
+local function report(failure)
+  if failure.message ~= "" then
+    local terminal = require("rille.run.terminal")
+    local traceback = os.getenv("RILLE_TRACEBACK") == "1" and failure.traceback or ""
+    terminal.status("")
+    terminal.note("rille: " .. failure.message .. traceback)
+  end
+end
+
+--- Runs the command line.
 ---@param arguments string[]
 ---@return integer exit_code
 return function(arguments)
-  local ok, problem = xpcall(function()
-    if arguments[1] == "-e" then
-      return assert(load(arguments[2], "=(command line)", "t"))()
-    end
-    _G.arg = table.move(arguments, 1, #arguments, 0, {})
-    return assert(loadfile(arguments[1], "t"))(table.unpack(arguments, 2))
-  end, debug.traceback)
-  if not ok then
-    io.stderr:write("rille: ", tostring(problem), "\n")
+  system.prepare_output()
+  _G.rille = require("rille")
+  local ok, failure = xpcall(dispatch, explain.handler, arguments)
+  local run = package.loaded["rille.hooks"] and rille.current_run()
+  if run then
+    local closed, close_failure = xpcall(run.close, explain.handler, run, failure)
+    ok, failure = ok and closed, failure or close_failure
   end
-  return ok and 0 or 1
+  if not ok and not errors.is_failure(failure) then -- memory ran out, which calls no handler
+    failure = errors.new(1, tostring(failure))
+  end
+  if not system.flush_output() and (ok or failure.exit_code == 0) then
+    ok, failure = false, errors.new(1, "cannot write to standard output; is the disk full?")
+  end
+  if ok then
+    return 0
+  end
+  report(failure)
+  return failure.exit_code
 end

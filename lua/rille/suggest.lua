@@ -28,7 +28,7 @@ end
 ---@return string
 return function(word, names)
   word = folded(word:sub(1, 80))
-  local limit = math.min(3, #word // 3 + 1)
+  local limit = math.min(3, (#word + 3) // 4)
   local best, least = nil, math.huge
   for _, name in ipairs(names) do
     local other = folded(name)

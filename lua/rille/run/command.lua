@@ -1,0 +1,297 @@
+local Plan = require("rille.run.plan")
+local Schema = require("rille.run.schema")
+local errors = require("rille.errors")
+local feature_files = require("rille.run.feature")
+local fs = require("rille.fs")
+local hooks = require("rille.hooks")
+local json = require("rille.json")
+local option_values = require("rille.run.option_values")
+local settings = require("rille.run.settings")
+local terminal = require("rille.run.terminal")
+
+--- What `rille.command` and `rille.run` take.
+---@class rille.CommandSpec
+---@field name? string By default, the script's.
+---@field summary? string
+---@field options? rille.OptionGroup[]
+---@field defaults? table<string, any> Other defaults for options that are declared elsewhere.
+---@field check? fun(options: table): string? Refuses by returning or raising a message. It may fill
+--- in derived values, and runs again at every live change.
+---@field hooks? string[] The hooks, or families such as "rl", that it calls; by default, all.
+--- Features that patch none of them are refused. An empty list takes no features.
+---@field arguments? string[] In place of the command line.
+
+--- A command's options and features, from its command line to its patches.
+---@class rille.Command
+---@field spec rille.CommandSpec
+---@field name string
+---@field pipeline string What a recipe's `pipeline:` says to run it.
+---@field recipe rille.Recipe?
+---@field is_run boolean
+---@field groups rille.OptionGroup[]
+---@field layers rille.Layer[]
+---@field known rille.Feature[] The features known at the start.
+---@field named table<string, boolean> The names of those from `--feature`.
+---@field plan rille.Plan The plan in force.
+---@field options table<string, any> Its values, in one table that lasts through live changes.
+---@field states table<string, table> What the features keep, by name.
+---@field private planned table<string, any> The values as the plan in force gave them.
+---@field private patched table<string, { feature: rille.Feature, values: string }>
+local Command = {}
+Command.__index = Command
+
+local SPEC_FIELDS = { "name", "summary", "options", "defaults", "check", "hooks", "arguments" }
+
+local FEATURE_OPTIONS = {
+  title = "Features",
+  { name = "feature", type = "list", metavar = "FILE.lua", help = "Loads and enables a feature" },
+  { name = "optimization_level", type = "integer", default = 2, min = 0, max = 2,
+    help = "Features above this level stay off" },
+}
+local HELP_OPTIONS = {
+  title = "Help",
+  { name = "help", type = "boolean", per_launch = true, help = "Shows this text" },
+}
+
+---@type rille.Command?
+local current
+
+--- Gathers a command's declarations and layers. Nothing is read or changed yet.
+---@param spec rille.CommandSpec
+---@param run_options? rille.OptionGroup Those that a run adds.
+---@return rille.Command
+function Command.new(spec, run_options)
+  Schema.check_fields(spec, SPEC_FIELDS, "a command")
+  local line = spec.arguments or _G.arg or {}
+  local name = spec.name or (line[0] or ""):match("([^/]+)%.lua$") or "script"
+  local groups = { table.unpack(spec.options or {}) }
+  groups[#groups + 1] = run_options
+  local takes_features = run_options or not spec.hooks or #spec.hooks > 0
+  groups[#groups + 1] = takes_features and FEATURE_OPTIONS or nil
+  groups[#groups + 1] = HELP_OPTIONS
+  local command = {
+    spec = spec, name = name, pipeline = line.pipeline or name, recipe = line.recipe,
+    is_run = run_options ~= nil, groups = groups, layers = { line.recipe and line.recipe.layer },
+    named = {}, known = {}, states = {}, patched = {}, options = {}, planned = {},
+  }
+  table.insert(command.layers, settings.flags(line))
+  return setmetatable(command, Command)
+end
+
+--- The values of the command's own options, before any feature is known.
+---@return table<string, any> values
+---@return table<string, rille.Setting> given
+function Command:first_look()
+  local schema = Schema.new(self.groups, self.spec.defaults)
+  for _, option in ipairs(schema.list) do
+    option.choices = nil -- a feature may add to them
+  end
+  return settings.resolve(schema, self.layers, true)
+end
+
+--- Finds the features. Those of `--feature` add up over the layers, and come last, in that order.
+---@private
+---@return string[] paths
+function Command:find_features()
+  local schema, paths, named = Schema.new({ FEATURE_OPTIONS }), json.array(), {}
+  for _, layer in ipairs(self.layers) do
+    local paths_by_name = {}
+    for _, path in ipairs(settings.resolve(schema, { layer }, true).feature) do
+      local feature = feature_files.load(path)
+      local twin = paths_by_name[feature.name]
+      if twin and fs.absolute(twin) ~= fs.absolute(path) then
+        errors.usage("%s and %s both declare the feature %s", twin, path, feature.name)
+      end
+      feature.is_named, self.named[feature.name], paths_by_name[feature.name] = true, true, path
+      named = feature_files.with(named, feature)
+    end
+  end
+  for _, feature in ipairs(feature_files.discover()) do
+    self.known[#self.known + 1] = not self.named[feature.name] and feature or nil
+  end
+  for i, feature in ipairs(named) do
+    self.known[#self.known + 1], paths[i] = feature, feature.path
+  end
+  return paths
+end
+
+--- Reads and checks the options, with the early patches in force. `--help` ends the program here.
+function Command:prepare()
+  if current then
+    current:remove_patches()
+  end
+  current = self
+  local first = self:first_look()
+  local paths = first.feature and self:find_features()
+  local plan = Plan.new(self, self.known)
+  if first.help then
+    io.write(require("rille.run.help").text(self.pipeline, self.spec.summary, plan.schema))
+    error(errors.new(0, ""))
+  end
+  plan:choose(self.layers)
+  plan.values.feature, self.options = paths, plan.values
+  for _, feature in ipairs(plan.on) do
+    if feature.early_patch then
+      self.patched[feature.name .. " (early)"] = { feature = feature, values = "" }
+      hooks.apply(feature.name .. " (early)", function(patcher)
+        feature.early_patch(patcher, self.options)
+      end)
+    end
+  end
+  plan:validate()
+  self:adopt(plan)
+end
+
+--- Makes a plan the one in force, without touching any patch.
+---@private
+function Command:adopt(plan)
+  local is_old = {}
+  for _, warning in ipairs(self.plan and self.plan.warnings or {}) do
+    is_old[warning] = true
+  end
+  for _, warning in ipairs(plan.warnings) do
+    if not is_old[warning] then
+      terminal.warn(warning)
+    end
+  end
+  plan.values.feature = self.options.feature
+  local planned = {}
+  for _, values in ipairs({ self.planned, plan.values }) do
+    for name in pairs(values) do
+      planned[name] = plan.values[name]
+      if not option_values.same(self.planned[name], planned[name]) then
+        self.options[name] = planned[name]
+      end
+    end
+  end
+  self.plan, self.planned = plan, planned
+end
+
+local function own_values(feature, values)
+  local own = {}
+  for i, option in ipairs(feature.declared_options) do
+    own[i] = option_values.show(values[option.name])
+  end
+  return table.concat(own, "\n")
+end
+
+---@private
+function Command:patch(feature)
+  local state = self.states[feature.name] or {}
+  for key, value in pairs(feature.state or {}) do
+    if state[key] == nil then
+      state[key] = value
+    end
+  end
+  self.states[feature.name] = state
+  local patches = hooks.apply(feature.name, function(patcher)
+    if feature.patch then
+      feature.patch(patcher, self.options, state)
+    end
+  end)
+  local idle = {}
+  for _, patch in ipairs(patches) do
+    idle[#idle + 1] = not self.plan:calls(patch.hook) and patch.hook or nil
+  end
+  if #idle == #patches and #idle > 0 then
+    errors.usage("the feature %s would do nothing: %s never calls %s", feature.name, self.name,
+      table.concat(idle, ", "))
+  end
+end
+
+--- Puts the features' patches in the plan's order, whenever each was applied, inside all others.
+local function sort_patches(plan)
+  local owners, sets, sorted = {}, {}, {}
+  for _, suffix in ipairs({ " (early)", "" }) do
+    for _, feature in ipairs(plan.on) do
+      owners[#owners + 1] = feature.name .. suffix
+    end
+  end
+  for _, set in ipairs(hooks.snapshot()) do
+    owners[#owners + 1], sets[set.owner] = set.owner, set
+  end
+  for _, owner in ipairs(owners) do
+    sorted[#sorted + 1], sets[owner] = sets[owner], nil
+  end
+  hooks.restore(sorted)
+end
+
+--- Brings the patches in line with the plan. A feature is patched again only if its code or its
+--- own options have changed.
+---@param is_live? boolean Refuses to change a feature that cannot change in mid-run.
+function Command:apply_patches(is_live)
+  local before, patched, changed = self.patched, {}, {}
+  for _, feature in ipairs(self.plan.known) do
+    local name, old = feature.name, before[feature.name]
+    local new = not self.plan.why_off[name]
+      and { feature = feature, values = own_values(feature, self.options) } or nil
+    patched[name], patched[name .. " (early)"] = new, before[name .. " (early)"]
+    if (old and old.feature) ~= (new and feature) or old and new and old.values ~= new.values then
+      if is_live and not (feature.live and (old == nil or old.feature.live)) then
+        errors.usage("the feature %s cannot change in mid-run", name)
+      end
+      hooks.undo(name)
+      changed[#changed + 1] = new and feature
+    end
+  end
+  for _, name in ipairs(json.keys(before)) do
+    if not patched[name] then
+      hooks.undo(name)
+    end
+  end
+  for _, feature in ipairs(changed) do
+    self:patch(feature)
+  end
+  self.patched = patched
+  sort_patches(self.plan)
+end
+
+--- Changes to other features and further settings in mid-run, whole or not at all.
+---@param known rille.Feature[]
+---@param extra_layers rille.Layer[] They beat the command line.
+---@param wanted? string A feature that must come out on.
+function Command:change(known, extra_layers, wanted)
+  local plan = Plan.new(self, known)
+  plan:choose(table.move(extra_layers, 1, #extra_layers, #self.layers + 1,
+    { table.unpack(self.layers) }))
+  if plan.why_off[wanted] then
+    errors.usage("%s stays off: %s", wanted, plan.why_off[wanted])
+  end
+  plan:validate()
+  local old_plan, patches = self.plan, hooks.snapshot()
+  old_plan.values = self.planned
+  local _ <close> = setmetatable({}, {
+    __close = function(_, problem)
+      if problem ~= nil then
+        hooks.restore(patches)
+        self:adopt(old_plan)
+      end
+    end,
+  })
+  self:adopt(plan)
+  self:apply_patches(true)
+end
+
+--- Takes away every patch of the command's features.
+function Command:remove_patches()
+  for _, owner in ipairs(json.keys(self.patched)) do
+    hooks.undo(owner)
+  end
+  self.patched = {}
+end
+
+--- Reads the command line and the recipe, checks the options and applies the features.
+---@param spec rille.CommandSpec
+---@return table<string, any> options
+---@return rille.Command command
+function Command.start(spec)
+  local command = Command.new(spec)
+  command:prepare()
+  command:apply_patches()
+  if #hooks.snapshot() > 0 then
+    terminal.note(require("rille.run.listing").patch_summary(command.plan))
+  end
+  return command.options, command
+end
+
+return Command

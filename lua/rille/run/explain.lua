@@ -1,0 +1,82 @@
+local errors = require("rille.errors")
+local home = require("rille.home")
+
+--- Turns any error into one message that points at the user's own code.
+---@class rille.run.explain
+local M = {}
+
+---@class rille.Explained: rille.Failure
+---@field file? string The user's file in which it was raised.
+---@field traceback string
+
+local function is_users(source)
+  local path = source:match("^@(.*)")
+  return source == "=(command line)" or path ~= nil
+    and path:find(home .. "/lua/", 1, true) ~= 1 and path:find(home .. "/pipelines/", 1, true) ~= 1
+end
+
+--- The innermost frame of the user's code, unless the error came from a hook that it only wraps.
+local function users_frame()
+  for level = 3, 200 do
+    local frame = debug.getinfo(level, "Sln")
+    if frame == nil or frame.name == "inner" and frame.source:find("/rille/hooks.lua$") then
+      return nil
+    elseif is_users(frame.source) then
+      return frame
+    end
+  end
+end
+
+local function message_of(problem)
+  local has_text = type(problem) ~= "table" or (getmetatable(problem) or {}).__tostring
+  return tostring(has_text and problem or problem.message or "an error was raised with a table")
+end
+
+--- Puts a file's whole path in place of the short form that Lua gives in a message.
+---@param message string
+---@param path string
+---@return string
+function M.with_whole_path(message, path)
+  local tail, rest = message:match("^%.%.%.(.-)(:%d+:.*)$")
+  return tail and path:sub(-#tail) == tail and path .. rest or message
+end
+
+--- A message handler for `xpcall`. An error that it has already explained passes through.
+---@param problem any
+---@return rille.Explained
+function M.handler(problem)
+  local is_failure = errors.is_failure(problem)
+  if is_failure and problem.traceback then
+    return problem
+  end
+  local exit_code, message = is_failure and problem.exit_code or 1, message_of(problem)
+  local frame = exit_code == 1 and users_frame()
+  local file = frame and frame.source:sub(2) or nil
+  if frame and file then
+    message = M.with_whole_path(message, file)
+    local position, rest = message:match("^([^\n]-%.lua):%d+: (.*)$")
+    local is_librarys = position and (position:find("^%.%.%.") or not is_users("@" .. position))
+    if not message:find(file .. ":", 1, true) then
+      message = ("%s:%d: %s"):format(file, frame.currentline, is_librarys and rest or message)
+    end
+  end
+  local explained = errors.new(exit_code, message) --[[@as rille.Explained]]
+  explained.file, explained.traceback = file, debug.traceback("", 2)
+  return explained
+end
+
+--- Compiles a user's Lua file, as saved by any editor.
+---@param text string
+---@param path string
+---@return function
+function M.compile(text, path)
+  local code = text:gsub("^\xef\xbb\xbf", ""):gsub("^#", "--")
+  local chunk, problem = load(code, "@" .. path, "t")
+  if chunk == nil then
+    local message = M.with_whole_path(problem --[[@as string]], path)
+    errors.fail("%s%s", message:find(path, 1, true) and "" or path .. ": ", message)
+  end
+  return chunk --[[@as function]]
+end
+
+return M

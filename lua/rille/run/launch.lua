@@ -1,0 +1,85 @@
+local Command = require("rille.run.command")
+local Folder = require("rille.run.folder")
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local json = require("rille.json")
+local option_values = require("rille.run.option_values")
+local settings = require("rille.run.settings")
+local terminal = require("rille.run.terminal")
+
+--- A run's own options, and how they combine with those of a run that is being resumed.
+---@class rille.run.launch
+local M = {}
+
+---@type rille.OptionGroup
+M.options = {
+  title = "Run",
+  { name = "out", metavar = "FOLDER", help = "The run's folder; by default a fresh runs/NAME-N" },
+  { name = "steps", type = "integer", default = 100, min = 0, live = true,
+    help = "The step at which the run ends" },
+  { name = "seed", type = "integer", default = 42, help = "Decides every random choice" },
+  { name = "save_every", type = "integer", default = 0, min = 0, live = true,
+    help = "Saves a checkpoint every N steps; 0 does not" },
+  { name = "save_interval", type = "duration", default = "15m", min = 0, live = true,
+    help = "Also saves once this long has passed since the last checkpoint; 0 does not" },
+  { name = "keep", type = "integer", min = 1, live = true,
+    help = "Keeps only the newest N checkpoints; by default, the newest 3 and all asked for" },
+  { name = "max_time", type = "duration", above = 0, per_launch = true,
+    help = "Saves and stops after this long, such as 90s, 30m, 2h or 01:30:00" },
+  { name = "resume", type = "boolean", per_launch = true,
+    help = "Continues the run in --out from its newest checkpoint, or starts it if there is none" },
+  { name = "allow_changed_data", type = "boolean", per_launch = true,
+    help = "Resumes even though the data has changed" },
+}
+
+--- The stored options of the run that is to be resumed, if it has done anything.
+local function stored_layer(command, out)
+  local has_work, record = Folder.inspect(out)
+  if has_work and record and record.pipeline ~= command.name then
+    errors.usage("%s holds a run of %s, which %s cannot resume", out, record.pipeline, command.name)
+  end
+  return has_work and settings.recipe(out .. "/config.yaml").layer or nil
+end
+
+--- The options that differ from the stored run's, each of which is reported.
+local function differences(command, stored)
+  local before, changed = settings.resolve(command.plan.schema, { stored }), json.object()
+  for _, option in ipairs(command.plan.schema.list) do
+    local name, now = option.name, command.options[option.name]
+    if not (option.per_launch or name == "out" or option_values.same(before[name], now)) then
+      changed[name] = now == nil and json.null or now
+      terminal.note(("%s differs from the stored run: %s then, %s now"):format(name,
+        option_values.show(before[name]), option_values.show(now)))
+    end
+  end
+  return changed
+end
+
+--- Reads and checks a run's options, and then claims its folder. On resuming, the stored options
+--- come between the defaults and the recipe.
+---@param spec rille.CommandSpec
+---@return rille.Command command
+---@return rille.Folder folder
+---@return table<string, any> changed_options
+function M.prepare(spec)
+  local command = Command.new(spec, M.options)
+  local first, given = command:first_look()
+  if first.out == "" or first.resume and not first.out and not first.help then
+    errors.usage("%s needs the run's folder: --out FOLDER", first.resume and "--resume" or "--out")
+  end
+  -- A run's own config.yaml names its folder, but running it again must not aim there.
+  local is_rerun = command.recipe and first.out and given.out and given.out.rank == 1
+    and not first.resume
+    and fs.absolute(command.recipe.path) == fs.absolute(first.out .. "/config.yaml")
+    and fs.exists(first.out .. "/run.json")
+  local stored = first.resume and not first.help and stored_layer(command, first.out)
+  if stored then
+    table.insert(command.layers, 1, stored)
+  end
+  command:prepare()
+  local folder = Folder.claim(not is_rerun and command.options.out or nil, command.name, first.resume)
+  command.options.out = folder.path
+  return command, folder, stored and differences(command, stored) or {}
+end
+
+return M

@@ -1,0 +1,290 @@
+local Changes = require("rille.run.changes")
+local errors = require("rille.errors")
+local explain = require("rille.run.explain")
+local hooks = require("rille.hooks")
+local json = require("rille.json")
+local run_hooks = require("rille.run.hooks")
+local system = require("rille.host.system")
+local terminal = require("rille.run.terminal")
+
+--- The run loop: steps, and what happens between them and when one breaks.
+---@class rille.Loop
+---@field run rille.Run
+---@field phase "between"|"step"|"after" In "after", the step's work is done.
+---@field requests table[] Live changes asked for in mid-step.
+---@field verdicts { save: boolean?, stop: boolean? } What was asked for the end of the step.
+---@field private work fun(step: integer)
+---@field private first_step integer
+---@field private snapshot rille.Snapshot The state when the step under way began.
+---@field private is_abandoned boolean? A safe point has given up the step under way.
+---@field private wants_repeat boolean?
+local Loop = {}
+Loop.__index = Loop
+
+--- A loop that has not begun.
+---@param run rille.Run
+---@return rille.Loop
+function Loop.new(run)
+  return setmetatable({ run = run, phase = "after", requests = {}, verdicts = {} }, Loop)
+end
+
+--- Why the run must stop short, if it must. A launch always gets to finish one step in its time.
+---@return string?
+function Loop:interruption()
+  local run, limit = self.run, self.run.options.max_time
+  local has_stepped = self.first_step and run.state.step >= self.first_step
+  return system.pending_signal()
+    or limit and has_stepped and system.now() - run.opened_at >= limit and "max-time" or nil
+end
+
+--- A safe point. Gives up the step under way if the run must stop and no heavy object has changed.
+function Loop:poll()
+  run_hooks.poll()
+  local tracked = self.run.state.tracked
+  if self.phase == "step" and self:interruption()
+    and not tracked:changed_since(self.snapshot.versions) then
+    self.is_abandoned = true
+    error(errors.new(1, "interrupted"))
+  end
+end
+
+--- Calls `action(self)`. Gives the failure if it raises.
+---@private
+---@return rille.Explained?
+function Loop:guard(action)
+  local ok, failure = xpcall(action, function(problem)
+    local explained = explain.handler(problem)
+    if not self.is_abandoned then
+      local handled, verdict = pcall(run_hooks.error, explained)
+      self.wants_repeat = handled and verdict == "repeat"
+      if not handled then
+        terminal.warn(("the hook run.error raised: %s"):format(verdict))
+      end
+    end
+    return explained
+  end, self)
+  return not ok and (errors.is_failure(failure) and failure or errors.new(1, tostring(failure)))
+    or nil
+end
+
+--- Undoes the live change that is to blame for a failure, if there is one.
+---@private
+---@return boolean undone
+function Loop:undo_culprit(failure, step)
+  local changes = self.run.changes
+  local line = changes:blame(failure, step)
+  local culprit = changes.list[line]
+  if culprit == nil or not pcall(changes.add, changes,
+    { step = step, action = "undo", name = culprit.name, undoes = line, error = failure.message }) then
+    return false
+  end
+  terminal.warn(("%s\nundid the live change: %s"):format(failure, Changes.describe(culprit)))
+  return true
+end
+
+--- Calls `action(self)` while the state is whole. A live change that raises is undone.
+---@private
+---@return rille.Explained?
+function Loop:guard_whole(action)
+  local failure = self:guard(action)
+  if failure and self:undo_culprit(failure, self.run.step + (self.phase == "between" and 1 or 0)) then
+    self.run.changes:write()
+    return nil
+  end
+  return failure
+end
+
+--- Applies a live change now. The checkpoint after it lets a resumed run keep it, and lets the
+--- next step be repeated even if the change raises after an update.
+---@param request table The action, name and value.
+---@param is_queued? boolean The caller saves the checkpoint.
+function Loop:change(request, is_queued)
+  local run = self.run
+  local before = run.state:snapshot()
+  local change = run.changes:request(request[1], request[2], request[3], run.step + 1)
+  local ok, failure = xpcall(run.changes.add, explain.handler, run.changes, change)
+  if not ok then
+    run.state.tracked:load_states(before.states, run.options)
+    error(failure)
+  end
+  run.changes:write()
+  terminal.note(("from step %d: %s"):format(change.step, Changes.describe(change)))
+  if not is_queued then
+    run.state:save(run.state:snapshot(), true)
+  end
+end
+
+--- Applies the changes that the last step asked for, then saves if a checkpoint is due.
+---@private
+function Loop:settle()
+  local run, requests, is_due = self.run, self.requests, false
+  self.phase, self.requests = "between", {}
+  for _, request in ipairs(requests) do
+    local ok, failure = pcall(self.change, self, request, true)
+    -- A step that sets an option will set it again if it is repeated, so that needs no checkpoint.
+    is_due = is_due or ok and request[1] ~= "set"
+    if not ok then
+      terminal.warn(("cannot %s %s: %s"):format(request[1], request[2], failure))
+    end
+  end
+  local every = run.options.save_every
+  local is_asked = self.verdicts.save
+    or every > 0 and run.step % every == 0 and run.step >= self.first_step
+  self.verdicts.save = nil
+  if is_asked or is_due or run.state:is_save_due() then
+    run.state:save(run.state:snapshot(), not is_asked)
+  end
+end
+
+---@private
+function Loop:attempt_step()
+  local run, started = self.run, system.now()
+  self.phase, self.is_abandoned, run.step = "step", nil, self.snapshot.step + 1
+  run.metrics, run.samples = json.object({ step = run.step }), {}
+  run.metrics.step_seconds = 0
+  run.sample_lines = {}
+  math.randomseed(run.options.seed, run.step) -- so that scripts that use it resume exactly too
+  run.display:show_activity("step " .. run.step, run.step - 1)
+  run_hooks.step_begin(run.step)
+  self.work(run.step)
+  if self.is_abandoned then -- something between here and the safe point caught the interruption
+    error(errors.new(1, "interrupted"))
+  end
+  self.phase, run.metrics.step_seconds = "after", system.now() - started
+  local verdict = run_hooks.step_end(run.metrics)
+  if verdict == "save" or verdict == "stop" then
+    self.verdicts[verdict] = true
+  elseif type(verdict) == "string" then
+    errors.fail('the hook run.step_end may give "save" or "stop", not %q', verdict)
+  end
+end
+
+--- Writes a finished step's lines.
+---@private
+---@return rille.Explained?
+function Loop:commit()
+  local run = self.run
+  local metrics, samples = run.metrics, run.samples
+  run.changes:write()
+  run.state:commit(run.step, json.encode(metrics), run.sample_lines)
+  run.metrics, run.last_metrics, run.last_samples = nil, metrics, samples
+  return self:guard_whole(function()
+    run_hooks.metrics(metrics, samples)
+  end)
+end
+
+--- Runs a step, again if a live change broke it. Gives the failure that ends the run, if any.
+---@private
+---@return rille.Explained?
+function Loop:step()
+  local run = self.run
+  self.snapshot = run.state:snapshot()
+  local failure = self:guard(self.attempt_step)
+  if failure and not self.is_abandoned and run.state:can_rewind(self.snapshot)
+    and (self.wants_repeat or self:undo_culprit(failure, run.step)) then
+    terminal.note("repeating step " .. run.step)
+    run.state:rewind(self.snapshot)
+    self.requests, self.verdicts = {}, { stop = self.verdicts.stop }
+    return self:step()
+  elseif self.phase == "step" then
+    run.step, run.metrics = self.snapshot.step, nil
+    return failure
+  end
+  failure = failure and not self:undo_culprit(failure, run.step) and failure or nil
+  local later_failure = self:commit()
+  return failure or later_failure
+end
+
+---@private
+function Loop:reason_to_end()
+  return self.run.step >= self.run.options.steps and "finished"
+    or self:interruption() or self.verdicts.stop and "stop" or nil
+end
+
+---@private
+---@return string reason
+---@return rille.Explained? failure
+function Loop:run_steps()
+  local failure = self:guard_whole(function()
+    run_hooks.start()
+  end)
+  while not failure do
+    self:settle()
+    failure = not self:reason_to_end() and self:guard_whole(function()
+      run_hooks.between()
+    end) or nil
+    local reason = self:reason_to_end()
+    if reason and not failure then
+      return reason
+    end
+    failure = failure or self:step()
+  end
+  -- Ctrl-C also ends a step's child processes, so the step's failure may be only its echo.
+  return self.is_abandoned and self:interruption() or system.pending_signal() or "error", failure
+end
+
+--- Saves the last whole step, and says how the run stands.
+---@private
+function Loop:save_last_whole_step(reason)
+  local state = self.run.state
+  local snapshot = self.phase == "step" and self.snapshot or state:snapshot()
+  local changed = state.tracked:changed_since(snapshot.versions)
+  if changed then
+    terminal.note(("step %d had already changed %s, so it cannot be saved; %s"):format(
+      snapshot.step + 1, changed, state.saved and "the last checkpoint is " .. state.saved.path
+      or "there is no checkpoint"))
+  elseif snapshot.step > 0 or reason == "finished" then
+    local path = state:save(snapshot, reason ~= "finished" and reason ~= "stop")
+    terminal.note(("%s step %d; saved %s%s"):format(
+      reason == "finished" and "finished" or ("stopped (%s) after"):format(reason), snapshot.step,
+      path, reason == "finished" and "" or "; continue with --resume --out " .. self.run.folder))
+  end
+end
+
+--- A command need not say which hooks it calls, so an idle feature may show only now.
+local function warn_of_idle_patches()
+  for _, set in ipairs(hooks.snapshot()) do
+    local names = {}
+    for _, patch in ipairs(set.patches) do
+      local may_be_idle = not patch.hook:find("^run%.") and hooks.describe(patch.hook).calls == 0
+      names[#names + 1] = may_be_idle and patch.hook or nil
+    end
+    if #names == #set.patches and #names > 0 then
+      terminal.warn(("%s did nothing: this run never called %s"):format(set.owner,
+        table.concat(names, ", ")))
+    end
+  end
+end
+
+--- Runs the steps that are left.
+---@param work fun(step: integer)
+---@return string reason
+function Loop:go(work)
+  self.work, self.first_step = work, self.run.step + 1
+  system.catch_signals(true)
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      system.catch_signals(false)
+      terminal.status("")
+    end,
+  })
+  local reason, failure = self:run_steps()
+  local saved, save_failure = xpcall(self.save_last_whole_step, explain.handler, self, reason)
+  self.phase = "after"
+  local finished, finish_failure = xpcall(run_hooks.finish, explain.handler, reason)
+  if reason == "error" then
+    if not saved then
+      terminal.warn(tostring(save_failure))
+    end
+    error(failure)
+  elseif not (saved and finished) then
+    error(saved and finish_failure or save_failure)
+  elseif reason:find("^SIG") then
+    error(errors.new(128 + select(2, system.pending_signal()), "interrupted by " .. reason))
+  elseif self.run.step >= self.first_step then
+    warn_of_idle_patches()
+  end
+  return reason
+end
+
+return Loop

@@ -1,0 +1,179 @@
+local errors = require("rille.errors")
+local json = require("rille.json")
+
+--- Small state, copied at the start of every step.
+---@class rille.LightObject
+---@field state fun(self): any Numbers, strings, booleans and tables of them.
+---@field load_state fun(self, state: any, options: table) May raise, to refuse a checkpoint.
+
+--- Large state, such as weights, written only into checkpoints.
+---@class rille.HeavyObject
+---@field save fun(self, folder: string)
+---@field restore fun(self, folder: string)
+---@field version fun(self): integer Rises whenever the object changes.
+
+--- The objects that decide a run's next step.
+---@class rille.Tracked
+---@field names string[] In the order in which they were added.
+---@field light table<string, rille.LightObject>
+---@field heavy table<string, rille.HeavyObject>
+local Tracked = {}
+Tracked.__index = Tracked
+
+local MAX_DEPTH = 100
+
+local function has_only_names(keys)
+  for _, key in ipairs(keys) do
+    if type(key) ~= "string" or not utf8.len(key) or key:find("^%$") or key:find("\0") then
+      return false
+    end
+  end
+  return true
+end
+
+--- Copies a value into a form that JSON keeps exactly, with tags for what JSON cannot say.
+local function pack(value, path, depth)
+  if type(value) == "number" and value - value ~= 0 then
+    return { ["$number"] = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
+  elseif type(value) == "string" and not utf8.len(value) then
+    return { ["$bytes"] = value:gsub(".", function(byte) return ("%02x"):format(byte:byte()) end) }
+  elseif type(value) == "function" or type(value) == "userdata" or type(value) == "thread" then
+    errors.fail("%s is a %s; a checkpointed state holds only numbers, strings, booleans and tables",
+      path, type(value))
+  elseif type(value) ~= "table" or value == json.null then
+    return value
+  elseif depth > MAX_DEPTH then
+    errors.fail("%s... nests deeper than %d levels, or holds itself", path:sub(1, 60), MAX_DEPTH)
+  elseif json.is_array(value) then
+    local list = {}
+    for i, item in ipairs(value) do
+      list[i] = pack(item, path, depth + 1)
+    end
+    return list
+  end
+  local keys, copy = json.keys(value), {}
+  local is_object = has_only_names(keys)
+  for i, key in ipairs(keys) do
+    local item = pack(value[key], ("%s.%s"):format(path, key), depth + 1)
+    copy[is_object and key or i] = is_object and item
+      or not is_object and { pack(key, path, depth + 1), item }
+  end
+  return is_object and copy or { ["$pairs"] = copy }
+end
+
+local function unpack(value)
+  if type(value) ~= "table" or value == json.null then
+    return value
+  elseif value["$number"] then
+    return ({ nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge })[value["$number"]]
+  elseif value["$bytes"] then
+    return (value["$bytes"]:gsub("..", function(hex) return string.char(tonumber(hex, 16)) end))
+  end
+  local copy = {}
+  for key, item in pairs(value["$pairs"] or value) do
+    if value["$pairs"] then
+      key, item = unpack(item[1]), item[2]
+    end
+    copy[key] = unpack(item)
+  end
+  return copy
+end
+
+--- Makes `target` equal `source`, keeping the tables inside it, which others may hold.
+local function refill(target, source)
+  for key in pairs(target) do
+    if source[key] == nil then
+      target[key] = nil
+    end
+  end
+  for key, value in pairs(source) do
+    local is_table = type(value) == "table" and value ~= json.null
+    if is_table and type(target[key]) == "table" and target[key] ~= json.null then
+      refill(target[key], value)
+    else
+      target[key] = value
+    end
+  end
+end
+
+--- Makes a plain table a light object.
+---@param data table
+---@return rille.LightObject
+function Tracked.of_table(data)
+  return {
+    state = function()
+      return data
+    end,
+    load_state = function(_, state)
+      refill(data, state)
+    end,
+  }
+end
+
+--- An empty set.
+---@return rille.Tracked
+function Tracked.new()
+  return setmetatable({ names = {}, light = {}, heavy = {} }, Tracked)
+end
+
+--- Adds an object, or puts it in the place of the one of that name.
+---@param name string
+---@param object rille.LightObject|rille.HeavyObject|table
+function Tracked:add(name, object)
+  local function has(method)
+    return (type(object) == "table" or type(object) == "userdata")
+      and type(object[method]) == "function"
+  end
+  if type(name) ~= "string" or not name:find("^[%w_-]+$") then
+    errors.fail("track: a name has letters, digits, _ and - only, not %s", name)
+  end
+  local is_heavy = has("save") and has("restore") and has("version")
+  if not is_heavy and not (has("state") and has("load_state")) then
+    if type(object) ~= "table" or getmetatable(object) or has("save") or has("state") then
+      errors.fail("track: %s must be a plain table, or have state and load_state, or have save, "
+        .. "restore and version", name)
+    end
+    object = Tracked.of_table(object)
+  end
+  self.names[#self.names + 1] = not (self.light[name] or self.heavy[name]) and name or nil
+  self.heavy[name], self.light[name] = is_heavy and object or nil, not is_heavy and object or nil
+end
+
+--- The light objects' states and the heavy objects' versions, as they are now.
+---@return table<string, any> states
+---@return table<string, integer> versions
+function Tracked:snapshot()
+  local states, versions = json.object(), {}
+  for _, name in ipairs(self.names) do
+    if self.light[name] then
+      states[name] = pack(self.light[name]:state(), name, 0)
+    else
+      versions[name] = self.heavy[name]:version()
+    end
+  end
+  return states, versions
+end
+
+--- The first heavy object that is no longer at its version in `versions`.
+---@param versions table<string, integer>
+---@return string?
+function Tracked:changed_since(versions)
+  for _, name in ipairs(self.names) do
+    if self.heavy[name] and versions[name] and self.heavy[name]:version() ~= versions[name] then
+      return name
+    end
+  end
+end
+
+--- Puts light objects back to a snapshot's states.
+---@param states table<string, any>
+---@param options table
+function Tracked:load_states(states, options)
+  for _, name in ipairs(self.names) do
+    if self.light[name] and states[name] ~= nil then
+      self.light[name]:load_state(unpack(states[name]), options)
+    end
+  end
+end
+
+return Tracked
