@@ -135,4 +135,76 @@ function Tokenizer:decode(ids, options)
   return unicode.repair(table.concat(parts))
 end
 
+--- The text of a conversation, by the model's chat template or a given one.
+---@param messages table[] Each has a `role`, and usually `content`.
+---@param options? rille.ChatOptions
+---@return string
+function Tokenizer:render_chat(messages, options)
+  return require("rille.text.chat").render(self, messages, options or {})
+end
+
+---@class rille.PromptOptions
+---@field system_prompt? string Goes first, unless the messages begin with a system message.
+---@field chat_template? false|string False for none, or Jinja source in place of the model's.
+---@field template_name? string Names that source in failures. Alone, it picks one of the model's.
+---@field template_args? table<string, any>
+---@field tools? table[]
+
+---@param role string
+---@param content any
+---@return table
+local function message_of(role, content)
+  local message = json.object({ role = role })
+  message.content = content
+  return message
+end
+
+--- Fails if the prompt or an option needs a chat template.
+---@param prompt string|table[]
+---@param options rille.PromptOptions
+---@param reason string Why none is in use.
+local function check_needs_no_template(prompt, options, reason)
+  local need = type(prompt) ~= "string" and "a list of messages"
+    or options.system_prompt and "a system prompt"
+    or options.template_args and next(options.template_args) and "a template argument"
+    or options.tools and "a list of tools"
+    or options.template_name and "a template name"
+  if need then
+    errors.fail("%s needs a chat template, but %s", need, reason)
+  end
+end
+
+--- The ids from which the model continues. With a chat template, a string is one user message, and
+--- the ids end with the start of the assistant's turn.
+---@param prompt string|table[] Text, or messages.
+---@param options? rille.PromptOptions
+---@return integer[]
+function Tokenizer:encode_prompt(prompt, options)
+  options = options or {}
+  if type(prompt) ~= "string" and not (json.is_array(prompt) and #prompt > 0) then
+    errors.fail("a prompt must be a string, or a list of one or more messages")
+  end
+  local template = options.chat_template
+  if template == false or not (template or next(self.config.templates)) then
+    local reason = template == false and "that is switched off" or self.folder .. " has none"
+    check_needs_no_template(prompt, options, reason)
+    return self:encode(prompt --[[@as string]])
+  end
+  local messages = type(prompt) == "table" and prompt or { message_of("user", prompt) }
+  local has_system = json.is_object(messages[1]) and messages[1].role == "system"
+  if options.system_prompt and not has_system then
+    local system = message_of("system", options.system_prompt)
+    messages = table.move(messages, 1, #messages, 2, { system })
+  end
+  local text = self:render_chat(messages, {
+    add_generation_prompt = true,
+    tools = options.tools,
+    template = template or nil,
+    template_name = options.template_name,
+    args = options.template_args,
+  })
+  -- A template writes its own BOS token, so the post-processor must not add another.
+  return self:encode(text, { add_special_tokens = false })
+end
+
 return M
