@@ -87,7 +87,7 @@ end
 
 function T.test_what_is_neither_file_nor_task_is_named()
   support.raises("arithmetik: no such file", data.open, "arithmetik")
-  support.raises("(arithmetic, echo, successor)", data.open, "no/such.jsonl")
+  support.raises("(arithmetic, multiplication, subtraction)", data.open, "no/such.jsonl")
   support.raises("tests: this is a folder", data.open, "tests")
   support.raises("has no rows", open, " \n")
   support.raises("has no rows", open, "[]")

@@ -16,7 +16,7 @@ function T.test_arithmetic_holds_out_16_of_the_81_sums()
   end
 end
 
-function T.test_no_prompt_repeats_and_every_answer_earns_the_tasks_reward()
+function T.test_no_prompt_repeats_and_the_right_answer_earns_the_tasks_reward()
   for _, name in ipairs(task.names()) do
     local seen = {}
     for _, split in ipairs({ "train", "test" }) do
@@ -25,7 +25,8 @@ function T.test_no_prompt_repeats_and_every_answer_earns_the_tasks_reward()
       dataset:check(function(row, where)
         lu.assertNil(seen[row.prompt], where)
         seen[row.prompt] = true
-        local sample = { text = tostring(row.answer), finish = "stop", answer = row.answer }
+        local right = load("return " .. row.prompt:match("^What is (.*)%?$"))()
+        local sample = { text = tostring(right), finish = "stop", answer = row.answer }
         reward:score({ { row = row, where = where, samples = { sample } } })
         lu.assertEquals(sample.reward, 1, where)
       end)

@@ -8,9 +8,22 @@ local M = {}
 
 ---@class rille.data.Task
 ---@field reward string The name of the reward that suits it.
----@field rows fun(): table[] All rows, in a fixed order. Every fifth is held out for testing.
+---@field rows table[] All rows, in a fixed order. Every fifth is held out for testing.
 
 local HELD_OUT_EVERY = 5
+
+--- A row for each pair of numbers from 1 to 9.
+---@param make_row fun(a: integer, b: integer): table
+---@return table[]
+function M.for_digit_pairs(make_row)
+  local rows = {}
+  for a = 1, 9 do
+    for b = 1, 9 do
+      rows[#rows + 1] = make_row(a, b)
+    end
+  end
+  return rows
+end
 
 --- The tasks' names, sorted.
 ---@return string[]
@@ -40,7 +53,7 @@ function M.open(name, split)
   end
   local task = require("rille.data.tasks." .. name) --[[@as rille.data.Task]]
   local rows = {}
-  for number, row in ipairs(task.rows()) do
+  for number, row in ipairs(task.rows) do
     if (number % HELD_OUT_EVERY == 0) == (split == "test") then
       rows[#rows + 1] = row
     end

@@ -1,0 +1,8 @@
+--- Differences from 1 to 9.
+---@type rille.data.Task
+return {
+  reward = "arithmetic",
+  rows = require("rille.data.task").for_digit_pairs(function(a, b)
+    return { prompt = ("What is %d - %d?"):format(a + b, b), answer = a }
+  end),
+}
