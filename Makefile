@@ -4,6 +4,7 @@
 # make test-sanitized  runs them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-long       runs the slow tests, some of which compare with Python libraries
 # make lint            checks the format, types and likely faults of all source
+# make docs            writes the reference pages of hooks and options from the code
 # make install         copies rille to $(DESTDIR)$(PREFIX)
 #
 # Each installs the system packages that it lacks.
@@ -17,7 +18,7 @@ ifeq ($(MAKELEVEL)$(word 2,$(MAKECMDGOALS)),0)
 MAKEFLAGS += -j$(shell nproc)
 endif
 
-.PHONY: all demo test test-sanitized test-long install clean
+.PHONY: all demo test test-sanitized test-long docs install clean
 .DELETE_ON_ERROR:
 all: $(RILLE)
 
@@ -42,6 +43,9 @@ test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
 test-sanitized:
 	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized \
 	  CFLAGS='-O2 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+docs: $(RILLE)
+	$(RILLE) make/reference.lua docs
 
 install: $(RILLE)
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/share/rille"

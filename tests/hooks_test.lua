@@ -50,14 +50,16 @@ function T.test_a_conflict_names_both_owners_and_changes_nothing()
     patcher:wrap("test.word", error)
     patcher:replace("test.word", function() end)
   end)
-  lu.assertStrMatches(tostring(problem), "first %(.*hooks_test.lua:%d+%) and second %(.*test.word.*")
+  lu.assertStrMatches(tostring(problem),
+    "first %(.*hooks_test.lua:%d+%) and second %(.*test.word.*")
   lu.assertEquals(word(), "first")
 end
 
 function T.test_force_wins_in_either_order_and_the_loser_is_recorded()
   replace("forced", { force = true })
   replace("plain")
-  lu.assertEquals({ word(), hooks.describe("test.word").overridden[1].owner }, { "forced", "plain" })
+  lu.assertEquals({ word(), hooks.describe("test.word").overridden[1].owner },
+    { "forced", "plain" })
   hooks.undo("forced")
   lu.assertEquals(word(), "plain")
   replace("forced", { force = true })

@@ -49,7 +49,9 @@ static int system_peak_memory(lua_State *L) {
   return 1;
 }
 
-static void note_signal(int number) { pending_signal = number; }
+static void note_signal(int number) {
+  pending_signal = number;
+}
 
 static void handle(int number, void (*handler)(int), int flags) {
   struct sigaction action = {.sa_flags = SA_RESTART | flags};

@@ -64,11 +64,11 @@ end
 function M.write(path, text)
   local draft = ("%s.%d.partial"):format(path, system.pid())
   local file, cause = io.open(draft, "wb")
-  local ok = file
+  local ok = file ~= nil ---@type boolean?
   if file then
-    ok, cause = file:write(text)
+    local written, write_cause = file:write(text)
     local closed, close_cause = file:close()
-    ok, cause = ok and closed, cause or close_cause
+    ok, cause = written and closed, write_cause or close_cause
   end
   if ok then
     ok, cause = host.sync(draft)

@@ -76,8 +76,10 @@ local function find(name)
     name = tostring(name)
     load_family(name:match("^[^.]*"))
   end
+  if declared[name] == nil then
+    errors.fail("there is no hook %s%s", name, require("rille.suggest")(name, M.names()))
+  end
   return declared[name]
-    or errors.fail("there is no hook %s%s", name, require("rille.suggest")(name, M.names()))
 end
 
 --- A hook's replacement in force, its wrappers from the inside out, and the overridden patches.

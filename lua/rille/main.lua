@@ -116,21 +116,20 @@ end
 return function(arguments)
   system.prepare_output()
   _G.rille = require("rille")
-  local ok, failure = xpcall(dispatch, explain.handler, arguments)
+  local _, failure = xpcall(dispatch, explain.handler, arguments)
   local run = package.loaded["rille.hooks"] and rille.current_run()
   if run then
-    local closed, close_failure = xpcall(run.close, explain.handler, run, failure)
-    ok, failure = ok and closed, failure or close_failure
+    local _, close_failure = xpcall(run.close, explain.handler, run, failure)
+    failure = failure or close_failure
   end
-  if not ok and not errors.is_failure(failure) then -- memory ran out, which calls no handler
+  if failure and not errors.is_failure(failure) then -- memory ran out, which calls no handler
     failure = errors.new(1, tostring(failure))
   end
-  if not system.flush_output() and (ok or failure.exit_code == 0) then
-    ok, failure = false, errors.new(1, "cannot write to standard output; is the disk full?")
+  if not system.flush_output() and (failure == nil or failure.exit_code == 0) then
+    failure = errors.new(1, "cannot write to standard output; is the disk full?")
   end
-  if ok then
-    return 0
+  if failure then
+    report(failure)
   end
-  report(failure)
-  return failure.exit_code
+  return failure and failure.exit_code or 0
 end

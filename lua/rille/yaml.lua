@@ -22,6 +22,7 @@ local MAX_WEIGHT, VALUE_WEIGHT = 1 << 24, 64
 ---@field package weight integer
 ---@field package height integer
 
+---@type table<string, any>
 local WORDS = { [""] = json.null, ["~"] = json.null }
 for word, value in pairs({ ["true"] = true, ["false"] = false, null = json.null }) do
   WORDS[word], WORDS[word:upper()], WORDS[word:gsub("^.", string.upper)] = value, value, value
@@ -97,7 +98,10 @@ end
 local function read_node(reader, node, depth)
   local line = node.line
   if node.kind == "alias" then
-    node = reader.anchors[node.anchor] or refuse(reader, line, "no anchor &%s above", node.anchor)
+    if reader.anchors[node.anchor] == nil then
+      refuse(reader, line, "no anchor &%s above", node.anchor)
+    end
+    node = reader.anchors[node.anchor]
   elseif node.tag and not (node.kind == "scalar" and node.tag == "tag:yaml.org,2002:str") then
     refuse(reader, line, "the tag %s is not supported", node.tag)
   end

@@ -100,9 +100,9 @@ function Changes:enforce(wanted)
   for i = #lines, 1, -1 do
     local change = self.list[lines[i]]
     if change.source then
-      self.features[change] = self.features[change] or feature_files.load(change.path, change.source)
-      self.features[change].is_named = true
-      known = feature_files.with(known, self.features[change])
+      local feature = self.features[change] or feature_files.load(change.path, change.source)
+      self.features[change], feature.is_named = feature, true
+      known = feature_files.with(known, feature)
     end
     layers[#layers + 1] = settings.table(options[lines[i]])
   end
@@ -192,10 +192,11 @@ function Changes:request(action, name, value, step)
   local plan = self.command.plan
   if known and not known.problem and known.name ~= feature.name then
     errors.usage("%s now declares %s, not %s", feature.path, feature.name, known.name)
-  elseif action ~= "enable" and (plan.why_off[feature.name] or not find(plan.known, feature.name)) then
+  elseif action ~= "enable" and not find(plan.on, feature.name) then
     errors.usage("the feature %s is not on", feature.name)
   elseif action == "disable" then
-    return { step = step, action = action, name = feature.name, options = { [feature.key] = false } }
+    return { step = step, action = action, name = feature.name,
+      options = { [feature.key] = false } }
   elseif not utf8.len(feature.source) then
     errors.fail("%s is not in UTF-8, so its text cannot be recorded", feature.path)
   end

@@ -31,7 +31,9 @@ end
 ---@private
 function Display:time_left(steps_done)
   local steps_left = self.run.options.steps - steps_done
-  return self.pace and steps_left > 0 and terminal.duration(self.pace * steps_left) .. " left" or nil
+  if self.pace and steps_left > 0 then
+    return terminal.duration(self.pace * steps_left) .. " left"
+  end
 end
 
 --- Says on a terminal's status line what the run is doing.
@@ -56,7 +58,7 @@ function Display:show_step(metrics, samples)
     return
   end
   self.lines, self.line_at = self.lines + 1, now
-  local words = { ("step %s%d/%d"):format((" "):rep(#tostring(steps) - #tostring(step)), step, steps) }
+  local words = { ("step %" .. #tostring(steps) .. "d/%d"):format(step, steps) }
   for _, column in ipairs(COLUMNS) do
     local value = metrics[column[1]]
     words[#words + 1] = type(value) == "number" and column[2]:format(value) or nil

@@ -7,6 +7,7 @@ local M = {}
 
 ---@class rille.Explained: rille.Failure
 ---@field file? string The user's file in which it was raised.
+---@field cause string The message as it was raised.
 ---@field traceback string
 
 local function is_users(source)
@@ -38,7 +39,7 @@ end
 ---@return string
 function M.with_whole_path(message, path)
   local tail, rest = message:match("^%.%.%.(.-)(:%d+:.*)$")
-  return tail and path:sub(-#tail) == tail and path .. rest or message
+  return tail and path:sub(#path - #tail + 1) == tail and path .. rest or message
 end
 
 --- A message handler for `xpcall`. An error that it has already explained passes through.
@@ -61,7 +62,8 @@ function M.handler(problem)
     end
   end
   local explained = errors.new(exit_code, message) --[[@as rille.Explained]]
-  explained.file, explained.traceback = file, debug.traceback("", 2)
+  explained.file, explained.cause = file, message_of(problem)
+  explained.traceback = debug.traceback("", 2)
   return explained
 end
 

@@ -22,7 +22,7 @@ local M = {}
 ---@field is_needed? fun(config: table): boolean? Decides in place of the flag and the level.
 ---@field pre_validate? fun(config: table) Runs before the command checks its options.
 ---@field post_validate? fun(config: table) Runs after that, to put back what was set aside.
----@field validate? fun(config: table): string? Runs last. Refuses by returning or raising a message.
+---@field validate? fun(config: table): string? Runs last. A message, given or raised, refuses.
 ---@field early_patch? fun(hooks: rille.Patcher, config: table) Runs before any check or patch.
 ---@field patch? fun(hooks: rille.Patcher, config: table, state: table)
 ---@field state? table First values of `state`, which is checkpointed and outlives a reload.
@@ -85,8 +85,14 @@ end
 ---@return rille.Feature
 function M.load(path, source)
   source = source or fs.read(path)
-  local feature = explain.compile(source, path)()
-  if type(feature) == "table" and getmetatable(feature) == nil and feature.name then
+  local ok, feature = xpcall(explain.compile(source, path), explain.handler)
+  if not ok then
+    -- `return rille.feature(...)` is a tail call, which leaves no frame to name the file.
+    if feature.file ~= path then
+      feature.message = ("%s: %s"):format(path, feature.cause)
+    end
+    error(feature)
+  elseif type(feature) == "table" and getmetatable(feature) == nil and feature.name then
     errors.fail("%s: pass the table to rille.feature({ ... }), and return that", path)
   elseif getmetatable(feature) ~= Feature then
     errors.fail("%s: a feature's file ends with: return rille.feature({ ... })", path)
@@ -113,7 +119,7 @@ local function load_found(path, stem)
   if not source:find("%.feature%s*[({]") then -- a reward or a script, which must not be run
     return nil
   end
-  local ok, result = xpcall(M.load, explain.handler, path, source)
+  local ok, result = pcall(M.load, path, source)
   local name = M.normal_name(stem)
   return ok and result or { name = name, key = Schema.key(name), path = path, source = "",
     level = 2, declared_options = {}, problem = tostring(result) }

@@ -90,7 +90,7 @@ end
 function Folder.config_text(command)
   local lines = { "pipeline: " .. yaml.encode(command.pipeline) }
   for _, group in ipairs(command.plan.schema.groups) do
-    local title = "\n# " .. group.title:gsub("%c", " ")
+    local title = "\n# " .. group.title:gsub("%c", " ") ---@type string?
     for _, option in ipairs(group) do
       local value, feature = command.options[option.name], option.feature
       local is_switch = feature and feature.key == option.name

@@ -215,7 +215,8 @@ end
 local function resume_changes(run, changed_options)
   local changes = run.changes
   if next(changed_options) then
-    table.insert(changes.list, { step = run.step + 1, action = "resume", options = changed_options })
+    local change = { step = run.step + 1, action = "resume", options = changed_options }
+    table.insert(changes.list, change)
   end
   if #changes:in_force() > 0 then
     changes:enforce()
@@ -232,11 +233,13 @@ function M.open(spec)
   end
   local opened_at = system.now()
   local command, folder, changed_options = launch.prepare(spec)
-  local run = setmetatable({ command = command, claim = folder, options = command.options,
-    folder = folder.path, models = {}, samples = {}, warned = {}, opened_at = opened_at,
-    random = random.stream(command.options.seed, "run"), config = Folder.config_text(command) }, Run)
-  run.state, run.display, run.driver = State.new(run, find_checkpoint(folder)), Display.new(run),
-    Loop.new(run)
+  local run = setmetatable({
+    command = command, claim = folder, options = command.options, folder = folder.path,
+    models = {}, samples = {}, warned = {}, opened_at = opened_at,
+  }, Run)
+  run.random, run.config = random.stream(run.options.seed, "run"), Folder.config_text(command)
+  run.state = State.new(run, find_checkpoint(folder))
+  run.display, run.driver = Display.new(run), Loop.new(run)
   run.step, hooks.run = run.state.step, run
   if not folder.has_work then
     folder:set_status("running", 0)

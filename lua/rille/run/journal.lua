@@ -16,8 +16,9 @@ Journal.__index = Journal
 function Journal.open(path, size)
   local file, problem = io.open(path, "a+b")
   if file == nil then
-    return errors.fail("cannot write %s", problem)
+    errors.fail("cannot write %s", problem)
   end
+  ---@cast file file*
   file:setvbuf("no")
   if size > 0 and not (file:seek("set", size - 1) and file:read(1) == "\n") then
     require("rille.run.terminal").warn(path .. " is not as the checkpoint left it")

@@ -77,7 +77,8 @@ function M.prepare(spec)
     table.insert(command.layers, 1, stored)
   end
   command:prepare()
-  local folder = Folder.claim(not is_rerun and command.options.out or nil, command.name, first.resume)
+  local out = not is_rerun and command.options.out or nil
+  local folder = Folder.claim(out, command.name, first.resume)
   command.options.out = folder.path
   return command, folder, stored and differences(command, stored) or {}
 end

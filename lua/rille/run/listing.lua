@@ -35,7 +35,8 @@ local function summary_entries(set, plan)
   end
   for _, patch in ipairs(set.patches) do
     local many = counts[patch.source] > 3 -- one function on many hooks, as a profiler has
-    local is_overridden = patch.kind == "replace" and hooks.describe(patch.hook).replacement ~= patch
+    local is_overridden = patch.kind == "replace"
+      and hooks.describe(patch.hook).replacement ~= patch
     if not (many and listed[patch.source]) then
       entries[#entries + 1] = ("  %s %ss %s%s (%s)%s%s"):format(set.owner, patch.kind, patch.hook,
         many and (" and %d more"):format(counts[patch.source] - 1) or "", short(patch.source),

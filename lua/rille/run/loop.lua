@@ -48,10 +48,10 @@ function Loop:poll()
   end
 end
 
---- Calls `action(self)`. Gives the failure if it raises.
+--- Calls `action(...)`. Gives the failure if it raises.
 ---@private
 ---@return rille.Explained?
-function Loop:guard(action)
+function Loop:guard(action, ...)
   local ok, failure = xpcall(action, function(problem)
     local explained = explain.handler(problem)
     if not self.is_abandoned then
@@ -62,9 +62,8 @@ function Loop:guard(action)
       end
     end
     return explained
-  end, self)
-  return not ok and (errors.is_failure(failure) and failure or errors.new(1, tostring(failure)))
-    or nil
+  end, ...)
+  return not ok and explain.handler(failure) or nil -- running out of memory calls no handler
 end
 
 --- Undoes the live change that is to blame for a failure, if there is one.
@@ -74,20 +73,21 @@ function Loop:undo_culprit(failure, step)
   local changes = self.run.changes
   local line = changes:blame(failure, step)
   local culprit = changes.list[line]
-  if culprit == nil or not pcall(changes.add, changes,
-    { step = step, action = "undo", name = culprit.name, undoes = line, error = failure.message }) then
+  local undo = culprit and { step = step, action = "undo", name = culprit.name,
+    undoes = line, error = failure.message }
+  if undo == nil or not pcall(changes.add, changes, undo) then
     return false
   end
   terminal.warn(("%s\nundid the live change: %s"):format(failure, Changes.describe(culprit)))
   return true
 end
 
---- Calls `action(self)` while the state is whole. A live change that raises is undone.
+--- Calls a hook of `step` while the state is whole. A live change that raises is undone.
 ---@private
 ---@return rille.Explained?
-function Loop:guard_whole(action)
-  local failure = self:guard(action)
-  if failure and self:undo_culprit(failure, self.run.step + (self.phase == "between" and 1 or 0)) then
+function Loop:guard_whole(step, hook, ...)
+  local failure = self:guard(hook, ...)
+  if failure and self:undo_culprit(failure, step) then
     self.run.changes:write()
     return nil
   end
@@ -110,7 +110,10 @@ function Loop:change(request, is_queued)
   run.changes:write()
   terminal.note(("from step %d: %s"):format(change.step, Changes.describe(change)))
   if not is_queued then
-    run.state:save(run.state:snapshot(), true)
+    local saved, problem = pcall(run.state.save, run.state, run.state:snapshot(), true)
+    if not saved then -- the change stands, so its caller must not hear that it failed
+      terminal.warn(tostring(problem))
+    end
   end
 end
 
@@ -168,9 +171,7 @@ function Loop:commit()
   run.changes:write()
   run.state:commit(run.step, json.encode(metrics), run.sample_lines)
   run.metrics, run.last_metrics, run.last_samples = nil, metrics, samples
-  return self:guard_whole(function()
-    run_hooks.metrics(metrics, samples)
-  end)
+  return self:guard_whole(run.step, run_hooks.metrics, metrics, samples)
 end
 
 --- Runs a step, again if a live change broke it. Gives the failure that ends the run, if any.
@@ -179,7 +180,7 @@ end
 function Loop:step()
   local run = self.run
   self.snapshot = run.state:snapshot()
-  local failure = self:guard(self.attempt_step)
+  local failure = self:guard(self.attempt_step, self)
   if failure and not self.is_abandoned and run.state:can_rewind(self.snapshot)
     and (self.wants_repeat or self:undo_culprit(failure, run.step)) then
     terminal.note("repeating step " .. run.step)
@@ -205,14 +206,11 @@ end
 ---@return string reason
 ---@return rille.Explained? failure
 function Loop:run_steps()
-  local failure = self:guard_whole(function()
-    run_hooks.start()
-  end)
+  local failure = self:guard_whole(self.first_step, run_hooks.start)
   while not failure do
     self:settle()
-    failure = not self:reason_to_end() and self:guard_whole(function()
-      run_hooks.between()
-    end) or nil
+    failure = not self:reason_to_end() and self:guard_whole(self.run.step + 1, run_hooks.between)
+      or nil
     local reason = self:reason_to_end()
     if reason and not failure then
       return reason

@@ -6,7 +6,9 @@ local yaml = require("rille.yaml")
 ---@class rille.run.option_values
 local M = {}
 
-local BOOLEANS = { ["true"] = true, yes = true, on = true, ["false"] = false, no = false, off = false }
+local BOOLEANS = {
+  ["true"] = true, yes = true, on = true, ["false"] = false, no = false, off = false,
+}
 local UNIT_SECONDS = { s = 1, m = 60, h = 3600, d = 86400 }
 
 local function to_string(value)

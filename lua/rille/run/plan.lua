@@ -59,7 +59,8 @@ function Plan:clash_of(feature)
     if taken or option.feature and option.name == feature.key then
       local owner = taken and (taken.feature and "the feature " .. taken.feature.name
         or self.command.name) or "its own name"
-      return ("%s: its flag %s is taken by %s"):format(feature.path, Schema.flag(option.name), owner)
+      return ("%s: its flag %s is taken by %s"):format(feature.path, Schema.flag(option.name),
+        owner)
     end
   end
 end
@@ -152,7 +153,8 @@ end
 ---@param known rille.Feature[]
 ---@return rille.Plan
 function Plan.new(command, known)
-  local plan = setmetatable({ command = command, known = known, unusable = {}, warnings = {} }, Plan)
+  local plan = setmetatable({ command = command, known = known }, Plan)
+  plan.unusable, plan.warnings = {}, {}
   plan.schema = Schema.new(command.groups, command.spec.defaults)
   for _, is_named in ipairs({ true, false }) do -- the user's own features have first pick of flags
     for _, feature in ipairs(known) do

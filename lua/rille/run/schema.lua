@@ -116,7 +116,7 @@ end
 function Schema.new(groups, defaults)
   local schema = setmetatable({ groups = {}, list = {}, by_name = {} }, Schema)
   for _, group in ipairs(groups) do
-    if group.name or group.type then
+    if rawget(group, "name") then
       errors.fail('options come in groups: { { title = "...", { name = "..." }, ... }, ... }')
     end
     local declared = { title = group.title or "Options" }

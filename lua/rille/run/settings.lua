@@ -136,12 +136,14 @@ end
 ---@return rille.Recipe
 function M.recipe(path)
   local entries = yaml.parse_file(path).entries or {}
+  local pipeline = ""
   for _, entry in ipairs(entries) do
-    if entry.key == "pipeline" and (entry.value.text or "") ~= "" then
-      return { path = path, pipeline = entry.value.text, layer = recipe_layer(path, entries) }
-    end
+    pipeline = entry.key == "pipeline" and entry.value.text or pipeline
   end
-  return errors.usage("%s: a recipe is a map of options, with a line `pipeline: NAME`", path)
+  if pipeline == "" then
+    errors.usage("%s: a recipe is a map of options, with a line `pipeline: NAME`", path)
+  end
+  return { path = path, pipeline = pipeline, layer = recipe_layer(path, entries) }
 end
 
 --- The layer of a table of Lua values, in which `json.null` stands for the default.

@@ -118,7 +118,7 @@ end
 
 --- Adds an object, or puts it in the place of the one of that name.
 ---@param name string
----@param object rille.LightObject|rille.HeavyObject|table
+---@param object any A plain table, a `rille.LightObject` or a `rille.HeavyObject`.
 function Tracked:add(name, object)
   local function has(method)
     return (type(object) == "table" or type(object) == "userdata")
@@ -136,7 +136,8 @@ function Tracked:add(name, object)
     object = Tracked.of_table(object)
   end
   self.names[#self.names + 1] = not (self.light[name] or self.heavy[name]) and name or nil
-  self.heavy[name], self.light[name] = is_heavy and object or nil, not is_heavy and object or nil
+  self.heavy[name], self.light[name] = nil, nil
+  self[is_heavy and "heavy" or "light"][name] = object
 end
 
 --- The light objects' states and the heavy objects' versions, as they are now.

@@ -1,0 +1,82 @@
+-- Writes hooks.md and options.md, from the declarations, into the folder that is its argument.
+local Command = require("rille.run.command")
+local Schema = require("rille.run.schema")
+local feature_files = require("rille.run.feature")
+local fs = require("rille.fs")
+local help = require("rille.run.help")
+local home = require("rille.home")
+local hooks = require("rille.hooks")
+local launch = require("rille.run.launch")
+
+local NOTICE = "`make docs` writes this page from the declarations in the code."
+
+local function cell(text)
+  return (text:gsub("[|<*]", "\\%0"):gsub("%->", "→"))
+end
+
+local function hooks_page()
+  local lines, family = { "# Hooks\n", NOTICE,
+    "[Features](features.md) replace or wrap these; `rille hooks` shows who does." }, nil
+  for _, name in ipairs(hooks.names()) do
+    if name:match("^[^.]*") ~= family then
+      family = name:match("^[^.]*")
+      lines[#lines + 1] = ("\n## %s\n\n| Hook | Takes → gives |\n|---|---|"):format(family)
+    end
+    lines[#lines + 1] = ("| `%s` | %s |"):format(name, cell(hooks.describe(name).doc))
+  end
+  return lines
+end
+
+local function add_table(lines, options)
+  lines[#lines + 1] = "| Option | Live | Meaning |\n|---|---|---|"
+  for _, option in ipairs(options) do
+    lines[#lines + 1] = ("| `%s` | %s | %s |"):format(help.term(option):gsub("|", "\\|"),
+      option.live and "yes" or "", cell(help.description(option)))
+  end
+end
+
+--- Runs a pipeline as far as its call of `rille.command` or `rille.run`.
+local function command_of(path)
+  local function intercept(run_options)
+    return function(spec)
+      coroutine.yield(Command.new(spec, run_options))
+    end
+  end
+  local library = require("rille")
+  library.command, library.run = intercept(nil), intercept(launch.options)
+  return coroutine.wrap(assert(loadfile(path)))()
+end
+
+local function options_page()
+  local lines = { "# Options\n", NOTICE,
+    "A flag `--top-p` is the recipe key `top_p`. A live option can be set in a running job.",
+    "Options that read the same in several commands are listed once, under the first." }
+  local first_with = {}
+  for _, file in ipairs(fs.list(home .. "/pipelines")) do
+    local command = file:find("%.lua$") and command_of(home .. "/pipelines/" .. file)
+    if command then
+      lines[#lines + 1] = ("\n## rille %s\n\n%s"):format(command.name, command.spec.summary)
+      for _, group in ipairs(Schema.new(command.groups, command.spec.defaults).groups) do
+        local rows = {}
+        add_table(rows, group)
+        local text = table.concat(rows, "\n")
+        lines[#lines + 1] = group.title ~= "Help" and ("\n**%s**%s"):format(group.title,
+          first_with[text] and (": as for `%s`."):format(first_with[text]) or "\n\n" .. text) or nil
+        first_with[text] = first_with[text] or command.name
+      end
+    end
+  end
+  for _, feature in ipairs(feature_files.discover()) do
+    if feature.path:find(home, 1, true) == 1 then
+      lines[#lines + 1] = ("\n## Feature %s\n"):format(feature.name)
+      local switch = { name = feature.key, type = "boolean", help = feature.summary }
+      switch.default, switch.live = feature.level == 0, feature.live
+      add_table(lines, { switch, table.unpack(feature.declared_options) })
+    end
+  end
+  return lines
+end
+
+local folder = ...
+fs.write(folder .. "/hooks.md", table.concat(hooks_page(), "\n") .. "\n")
+fs.write(folder .. "/options.md", table.concat(options_page(), "\n") .. "\n")
