@@ -80,7 +80,8 @@ function T.test_a_refused_change_changes_nothing()
   local code = {}
   for i, request in ipairs(requests) do
     code[i] = ("do local ok, problem = pcall(%s) "
-      .. "assert(not ok and tostring(problem):find(%q, 1, true), tostring(problem)) end"):format(request[1], request[2])
+      .. "assert(not ok and tostring(problem):find(%q, 1, true), tostring(problem)) end")
+      :format(request[1], request[2])
   end
   local script = operator({ table.concat(code, " ") })
   local rigid = runs.feature("rigid", "early_patch = function() end")

@@ -6,7 +6,7 @@ local M = {}
 
 --- Holds the function that a hook means now.
 ---@class rille.Slot
-local Slot = {}
+local Slot = {} -- luacheck: no unused
 
 --- Makes later calls go to `target`. Calls under way are not disturbed.
 ---@param target function

@@ -1,5 +1,6 @@
 local Journal = require("rille.run.journal")
 local Schema = require("rille.run.schema")
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
@@ -113,13 +114,11 @@ end
 ---@param change rille.Change
 function Changes:add(change)
   self.list[#self.list + 1] = change
-  local _ <close> = setmetatable({}, {
-    __close = function(_, problem)
-      if problem ~= nil then
-        self.list[#self.list] = nil
-      end
-    end,
-  })
+  local _ <close> = cleanup(function(problem)
+    if problem ~= nil then
+      self.list[#self.list] = nil
+    end
+  end)
   self:enforce(change.action == "enable" and change.name or nil)
 end
 

@@ -1,3 +1,4 @@
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
@@ -99,11 +100,9 @@ end
 ---@return string path
 function M.save(run_folder, snapshot, tracked, is_automatic)
   local path = ("%s/checkpoints/step-%06d"):format(run_folder, snapshot.step)
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      M.tidy(run_folder)
-    end,
-  })
+  local _ <close> = cleanup(function()
+    M.tidy(run_folder)
+  end)
   for name in pairs(snapshot.journals) do
     fs.sync(run_folder .. "/" .. name)
   end

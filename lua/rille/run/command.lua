@@ -1,5 +1,6 @@
 local Plan = require("rille.run.plan")
 local Schema = require("rille.run.schema")
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
@@ -260,14 +261,12 @@ function Command:change(known, extra_layers, wanted)
   plan:validate()
   local old_plan, patches = self.plan, hooks.snapshot()
   old_plan.values = self.planned
-  local _ <close> = setmetatable({}, {
-    __close = function(_, problem)
-      if problem ~= nil then
-        hooks.restore(patches)
-        self:adopt(old_plan)
-      end
-    end,
-  })
+  local _ <close> = cleanup(function(problem)
+    if problem ~= nil then
+      hooks.restore(patches)
+      self:adopt(old_plan)
+    end
+  end)
   self:adopt(plan)
   self:apply_patches(true)
 end

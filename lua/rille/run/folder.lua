@@ -108,7 +108,7 @@ end
 --- Unlocks the folder.
 ---@param discard boolean Takes back what was written, if that is no results and nothing else came.
 function Folder:release(discard)
-  local lock <close> = self.lock
+  local _ <close> = self.lock
   if not discard or Folder.inspect(self.path) then
     return
   end
@@ -119,7 +119,7 @@ function Folder:release(discard)
     end
     os.remove(self.path .. "/.lock")
   end
-  if self.was_made and lock then
+  if self.was_made then
     os.remove(self.path)
   end
 end

@@ -1,4 +1,5 @@
 local Changes = require("rille.run.changes")
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local explain = require("rille.run.explain")
 local hooks = require("rille.hooks")
@@ -260,12 +261,16 @@ end
 function Loop:go(work)
   self.work, self.first_step = work, self.run.step + 1
   system.catch_signals(true)
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      system.catch_signals(false)
-      terminal.status("")
-    end,
-  })
+  local plain_print = print
+  local _ <close> = cleanup(function()
+    system.catch_signals(false)
+    terminal.status("")
+    _G.print = plain_print
+  end)
+  _G.print = function(...) -- a hook's output must not run into the status line
+    terminal.status("")
+    plain_print(...)
+  end
   local reason, failure = self:run_steps()
   local saved, save_failure = xpcall(self.save_last_whole_step, explain.handler, self, reason)
   self.phase = "after"
