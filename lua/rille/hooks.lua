@@ -34,6 +34,10 @@ M.families = {
   train = "rille.rl.hooks",
 }
 
+--- The functions that wrappers get as `inner`. An error beyond one is not the wrapper's own.
+---@type table<function, boolean>
+M.is_inner = setmetatable({}, { __mode = "k" })
+
 local declared = {}
 
 --- Each owner's patches, in order. Never changed in place, so that it serves as a snapshot.
@@ -118,6 +122,7 @@ local function link(patch, inner)
   local function call_inner(...)
     return back(inner(...))
   end
+  M.is_inner[call_inner] = true
   return function(...)
     expose()
     return action(call_inner, ...)

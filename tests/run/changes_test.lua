@@ -129,13 +129,26 @@ function T.test_a_resumed_run_keeps_changes_and_state_without_the_file()
 end
 
 function T.test_a_flag_changed_on_resuming_beats_a_live_change_for_good()
-  support.succeed(runs.walk(out, "--steps=3", "--feature", marker("config.factor"), "--feature",
+  local mark = marker("config.factor")
+  support.succeed(runs.walk(out, "--steps=3", "--feature", mark, "--feature",
     operator({ "run:set('factor', 2)" })))
   support.succeed(runs.walk(out, "--resume", "--steps=4"))
   support.succeed(runs.walk(out, "--resume", "--steps=5", "--factor=3"))
   support.succeed(runs.walk(out, "--resume", "--steps=6"))
   support.succeed(runs.walk(out, "--resume", "--steps=7", "--no-mark"))
-  lu.assertEquals(marks(), { 1, 2, 2, 2, 3, 3, false })
+  support.succeed(runs.walk(out, "--resume", "--steps=8", "--feature", mark))
+  lu.assertEquals(marks(), { 1, 2, 2, 2, 3, 3, false, 1 })
+end
+
+function T.test_state_that_is_new_on_resuming_starts_afresh_and_is_then_kept()
+  local mark = marker("state.calls")
+  support.succeed(runs.walk(out, "--steps=1"))
+  support.succeed(runs.walk(out, "--resume", "--steps=2", "--feature", mark))
+  support.succeed(runs.walk(out, "--resume", "--steps=3"))
+  runs.feature("mark", "options = { factor = { default = 1 } }, state = { calls = 0, more = 10 },"
+    .. runs.before("run.step_end", "run:log('mark', state.calls + state.more)"), mark)
+  support.succeed(runs.walk(out, "--resume", "--steps=4"))
+  lu.assertEquals(marks(), { false, 1, 2, 12 })
 end
 
 return T

@@ -127,6 +127,15 @@ function T.test_faults_in_a_file_name_its_line()
   support.refuse({ "features", "--feature", plain }, 1, plain, "rille.feature(")
 end
 
+function T.test_a_wrapper_is_not_named_for_an_error_inside_what_it_wraps()
+  local wrapper = runs.feature("wrapper", [[patch = function(hooks)
+    hooks.declare("tool.read", "path -> text", rille.fs.read)
+    hooks:wrap("tool.read", function(rest, path) return #rest(path) end) end]])
+  local result = launch({ "-e", "rille.command({}) rille.hooks.call('tool.read', '/absent')",
+    "--feature", wrapper })
+  lu.assertStrContains(result.stderr, "rille: cannot read /absent")
+end
+
 function T.test_patches_are_listed_with_their_owner_and_line()
   local replace = "patch = function(hooks) hooks:replace('run.start', function() end) end"
   local first, second = runs.feature("first", replace), runs.feature("second", replace)

@@ -1,3 +1,4 @@
+local FeatureStates = require("rille.run.feature_states")
 local Plan = require("rille.run.plan")
 local Schema = require("rille.run.schema")
 local cleanup = require("rille.cleanup")
@@ -32,10 +33,10 @@ local terminal = require("rille.run.terminal")
 ---@field groups rille.OptionGroup[]
 ---@field layers rille.Layer[]
 ---@field known rille.Feature[] The features known at the start.
----@field named table<string, boolean> The names of those from `--feature`.
+---@field named table<string, integer> For those from `--feature`, the last layer that names them.
 ---@field plan rille.Plan The plan in force.
 ---@field options table<string, any> Its values, in one table that lasts through live changes.
----@field states table<string, table> What the features keep, by name.
+---@field states rille.FeatureStates
 ---@field private planned table<string, any> The values as the plan in force gave them.
 ---@field private patched table<string, { feature: rille.Feature, values: string }>
 local Command = {}
@@ -73,7 +74,7 @@ function Command.new(spec, run_options)
   local command = {
     spec = spec, name = name, pipeline = line.pipeline or name, recipe = line.recipe,
     is_run = run_options ~= nil, groups = groups, layers = { line.recipe and line.recipe.layer },
-    named = {}, known = {}, states = {}, patched = {}, options = {}, planned = {},
+    named = {}, known = {}, states = FeatureStates.new(), patched = {}, options = {}, planned = {},
   }
   table.insert(command.layers, settings.flags(line))
   return setmetatable(command, Command)
@@ -95,7 +96,7 @@ end
 ---@return string[] paths
 function Command:find_features()
   local schema, paths, named = Schema.new({ FEATURE_OPTIONS }), json.array(), {}
-  for _, layer in ipairs(self.layers) do
+  for rank, layer in ipairs(self.layers) do
     local paths_by_name = {}
     for _, path in ipairs(settings.resolve(schema, { layer }, true).feature) do
       local feature = feature_files.load(path)
@@ -103,7 +104,7 @@ function Command:find_features()
       if twin and fs.absolute(twin) ~= fs.absolute(path) then
         errors.usage("%s and %s both declare the feature %s", twin, path, feature.name)
       end
-      feature.is_named, self.named[feature.name], paths_by_name[feature.name] = true, true, path
+      feature.is_named, self.named[feature.name], paths_by_name[feature.name] = true, rank, path
       named = feature_files.with(named, feature)
     end
   end
@@ -178,13 +179,12 @@ end
 
 ---@private
 function Command:patch(feature)
-  local state = self.states[feature.name] or {}
-  for key, value in pairs(feature.state or {}) do
-    if state[key] == nil then
-      state[key] = value
+  local state, is_new = self.states:of(feature)
+  local _ <close> = cleanup(function(problem)
+    if problem ~= nil and is_new then
+      self.states:forget(feature.name)
     end
-  end
-  self.states[feature.name] = state
+  end)
   local patches = hooks.apply(feature.name, function(patcher)
     if feature.patch then
       feature.patch(patcher, self.options, state)

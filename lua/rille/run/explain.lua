@@ -19,8 +19,8 @@ end
 --- The innermost frame of the user's code, unless the error came from a hook that it only wraps.
 local function users_frame()
   for level = 3, 200 do
-    local frame = debug.getinfo(level, "Sln")
-    if frame == nil or frame.name == "inner" and frame.source:find("/rille/hooks.lua$") then
+    local frame = debug.getinfo(level, "Slf")
+    if frame == nil or require("rille.hooks").is_inner[frame.func] then
       return nil
     elseif is_users(frame.source) then
       return frame

@@ -79,7 +79,7 @@ function Plan:declare(feature)
   if not self.schema.by_name[feature.key] then
     local is_default = feature.level == 0 and not is_hidden or self.command.named[feature.name]
     group[1] = { name = feature.key, type = "boolean", help = feature.summary, feature = feature,
-      default = is_default or nil, is_hidden = is_hidden, live = feature.live }
+      default = is_default and true or nil, is_hidden = is_hidden, live = feature.live }
   end
   for _, option in ipairs(problem and {} or feature.declared_options) do
     group[#group + 1], option.is_hidden = option, is_hidden
@@ -172,6 +172,10 @@ function Plan:choose(layers)
   self.values, self.given = settings.resolve(self.schema, layers)
   self.on, self.why_off = {}, {}
   for _, feature in ipairs(self.known) do
+    local switch, named_rank = self.given[feature.key], self.command.named[feature.name]
+    if switch and named_rank and named_rank > switch.rank then -- `--feature` beats a recipe's false
+      self.values[feature.key] = true
+    end
     local reason = self:reason_against(feature)
     self.why_off[feature.name] = reason
     if reason then

@@ -79,8 +79,18 @@ local function unpack(value)
   return copy
 end
 
+--- A deep copy of a state.
+---@param state any
+---@param name string Names it in the message if it cannot be checkpointed.
+---@return any
+function Tracked.copy(state, name)
+  return unpack(pack(state, name, 0))
+end
+
 --- Makes `target` equal `source`, keeping the tables inside it, which others may hold.
-local function refill(target, source)
+---@param target table
+---@param source table
+function Tracked.refill(target, source)
   for key in pairs(target) do
     if source[key] == nil then
       target[key] = nil
@@ -89,23 +99,20 @@ local function refill(target, source)
   for key, value in pairs(source) do
     local is_table = type(value) == "table" and value ~= json.null
     if is_table and type(target[key]) == "table" and target[key] ~= json.null then
-      refill(target[key], value)
+      Tracked.refill(target[key], value)
     else
       target[key] = value
     end
   end
 end
 
---- Makes a plain table a light object.
----@param data table
----@return rille.LightObject
-function Tracked.of_table(data)
+local function as_light_object(data)
   return {
     state = function()
       return data
     end,
     load_state = function(_, state)
-      refill(data, state)
+      Tracked.refill(data, state)
     end,
   }
 end
@@ -133,7 +140,7 @@ function Tracked:add(name, object)
       errors.fail("track: %s must be a plain table, or have state and load_state, or have save, "
         .. "restore and version", name)
     end
-    object = Tracked.of_table(object)
+    object = as_light_object(object)
   end
   self.names[#self.names + 1] = not (self.light[name] or self.heavy[name]) and name or nil
   self.heavy[name], self.light[name] = nil, nil
