@@ -7,7 +7,7 @@ local M = {}
 
 ---@class rille.AddedToken
 ---@field id integer
----@field content string
+---@field content string Normalised too, if `normalized`.
 ---@field special boolean
 ---@field normalized boolean Matched in normalised text, not in the text as given.
 ---@field lstrip boolean Swallows the white space before it.

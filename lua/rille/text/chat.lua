@@ -60,6 +60,10 @@ local function prepare_message(message, position)
       fields[key] = message[key]
     end
   end
+  -- Many templates would print nothing for it, and so hide a misnamed field.
+  if fields.content == nil and fields.role ~= "assistant" and not fields.tools then
+    errors.fail('message %d has no "content"', position)
+  end
   local reasoning = fields.reasoning_content or fields.thinking or fields.reasoning
   if reasoning then
     fields.thinking, fields.reasoning_content = fields.thinking or reasoning, reasoning
@@ -79,6 +83,7 @@ function M.render(tokenizer, messages, options)
   elseif options.tools and not json.is_array(options.tools) then
     errors.fail("tools must be a list")
   end
+  ---@type table<string, any>
   local variables = { documents = json.null }
   for name, token in pairs(tokenizer.config.special_tokens) do
     variables[name] = token

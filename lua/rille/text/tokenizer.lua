@@ -17,7 +17,7 @@ local M = {}
 ---@field chat_template? string The source of the default template.
 ---@field config rille.TokenizerConfig
 ---@field private file rille.TokenizerFile
----@field private added_by_id table<integer, rille.AddedToken>
+---@field package added_by_id table<integer, rille.AddedToken>
 ---@field private append_ids fun(text: string, ids: integer[])
 local Tokenizer = {}
 Tokenizer.__index = Tokenizer
@@ -26,16 +26,10 @@ Tokenizer.__index = Tokenizer
 ---@param file rille.TokenizerFile
 ---@return fun(text: string, ids: integer[])
 local function chain_stages(file)
-  local function normalize(text)
-    return file.is_nfc and unicode.nfc(text) or text
-  end
   local raw, normalized = {}, {}
   for _, token in ipairs(file.added) do
-    if token.normalized then
-      normalized[normalize(token.content)] = token
-    else
-      raw[token.content] = token
-    end
+    local by_content = token.normalized and normalized or raw
+    by_content[token.content] = token
   end
   local raw_finder, normalized_finder = added_tokens.finder(raw), added_tokens.finder(normalized)
   local function encode_plain(text, ids)
@@ -45,7 +39,7 @@ local function chain_stages(file)
     end
   end
   local function encode_normalized(text, ids)
-    normalized_finder:split(normalize(text), ids, encode_plain)
+    normalized_finder:split(file:normalize(text), ids, encode_plain)
   end
   return function(text, ids)
     raw_finder:split(text, ids, encode_normalized)

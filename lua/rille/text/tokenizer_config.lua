@@ -15,8 +15,9 @@ local M = {}
 ---@field templates table<string, rille.TemplateSource> By name; the usual one is "default".
 ---@field added_tokens table<string, any> Entries like those of tokenizer.json, by id as text.
 
-local SPECIAL_TOKENS =
-  { "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token" }
+local SPECIAL_TOKENS = {
+  "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
+}
 
 ---@param path string
 ---@return table # Empty if there is no such file.

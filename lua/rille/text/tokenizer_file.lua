@@ -2,6 +2,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local host = require("rille.host.tokenizer")
 local json = require("rille.json")
+local unicode = require("rille.text.unicode")
 
 --- Reads a tokenizer.json, and refuses by name whatever in it rille would not carry out.
 ---@class rille.text.tokenizer_file
@@ -16,7 +17,7 @@ local M = {}
 ---@field is_nfc boolean
 ---@field before integer[] The ids that the post-processor puts before a text.
 ---@field after integer[]
----@field private is_byte_level? boolean
+---@field package is_byte_level? boolean
 local File = {}
 File.__index = File
 
@@ -42,6 +43,7 @@ function File:field(object, name, kind, default)
   if value == json.null then
     return default == nil and self:fail('"%s" is missing', name) or default
   end
+  ---@type string
   local actual = math.type(value) or type(value)
   if actual == "table" then
     actual = json.is_array(value) and "list" or "object"
@@ -94,8 +96,9 @@ end
 
 -- Syntax that PCRE2 would accept, but read in another way than Oniguruma does.
 local DIFFERS_IN_CLASS = { "^%[", "^&&" }
-local DIFFERS_OUTSIDE =
-  { "^{[%d,]+}%+", "^{%d+}%?", "^{,", "^%(%?[^:=!<>i]", "^%(%?i[^:]", "^%(%*" }
+local DIFFERS_OUTSIDE = {
+  "^{[%d,]+}%+", "^{%d+}%?", "^{,", "^%(%?[^:=!<>i]", "^%(%?i[^:]", "^%(%*",
+}
 
 ---@param pattern string
 ---@return string
@@ -214,6 +217,7 @@ function File:check_model(model)
       self:fail("model.%s is not supported", name)
     end
   end
+  self:field(model, "ignore_merges", "boolean", false)
   -- These two act only on a byte that has no token.
   local fallback = self:field(model, "byte_fallback", "boolean", false) and "byte_fallback"
     or self:field(model, "unk_token", "string", false) and "unk_token"
@@ -222,6 +226,13 @@ function File:check_model(model)
       self:fail("model.%s is not supported", fallback)
     end
   end
+end
+
+--- Applies the normalizer.
+---@param text string
+---@return string
+function File:normalize(text)
+  return self.is_nfc and unicode.nfc(text) or text
 end
 
 --- Adds an entry of `added_tokens`.
@@ -242,6 +253,7 @@ function File:add_token(entry, id)
   end
   self.size = math.max(self.size, id + 1)
   self.added[#self.added + 1], self.added_ids[token.content] = token, id
+  token.content = token.normalized and self:normalize(token.content) or token.content
 end
 
 --- Reads the file.
@@ -250,15 +262,16 @@ end
 function M.read(path)
   local bpe, rest = host.load(fs.read(path))
   if not bpe then
-    return errors.fail("%s: %s", path, rest)
+    errors.fail("%s: %s", path, rest)
   end
+  ---@cast bpe -nil
   local document = json.decode(rest, path)
   local file = setmetatable({ path = path, bpe = bpe, size = bpe:size(), is_nfc = false }, File)
   file.added, file.added_ids, file.before, file.after = {}, {}, {}, {}
+  file:read_stage(document.normalizer, "normalizer", "normalizers", NORMALIZERS)
   for _, entry in ipairs(file:field(document, "added_tokens", "list", {})) do
     file:add_token(entry, file:field(entry, "id", "integer"))
   end
-  file:read_stage(document.normalizer, "normalizer", "normalizers", NORMALIZERS)
   file:read_stage(document.pre_tokenizer, "pre_tokenizer", "pretokenizers", PRE_TOKENIZERS)
   file:read_stage(document.post_processor, "post_processor", "processors", POST_PROCESSORS)
   local decoder = file:field(file:field(document, "decoder", "object"), "type", "string")

@@ -79,9 +79,16 @@ end
 ---@return any
 local function call(action, node, scope, leading)
   local arguments = evaluate_all(node.arguments, scope, leading)
+  local spread_items, spread_names = node.arguments["*"], node.arguments["**"]
+  for _, item in ipairs(spread_items and values.items(evaluate(spread_items, scope)) or {}) do
+    arguments[#arguments + 1] = item
+  end
   local named = node.arguments.named[1] and values.dict()
   for _, pair in ipairs(node.arguments.named) do
     named[pair[1]] = evaluate(pair[2], scope)
+  end
+  if spread_names then
+    named = globals.dict({ named or values.dict() }, evaluate(spread_names, scope))
   end
   return action(arguments, named)
 end

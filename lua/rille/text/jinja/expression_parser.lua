@@ -112,7 +112,8 @@ function Parser:each_item(closing, parse_item)
   end
 end
 
---- What follows an opening parenthesis: nodes by position, and `named` { name, node } pairs.
+--- What follows an opening parenthesis: nodes by position, `named` { name, node } pairs, and
+--- those that `*` and `**` spread.
 ---@return table
 function Parser:arguments()
   local arguments = { named = {} }
@@ -121,6 +122,14 @@ function Parser:arguments()
       local name = self:name()
       self:take()
       table.insert(arguments.named, { name, self:expression() })
+    elseif self:sees("*") or self:sees("**") then
+      local stars = self:take()
+      if arguments[stars] then
+        limits.fail("a call can have only one '%s'", stars)
+      end
+      arguments[stars] = self:expression()
+    elseif arguments.named[1] or arguments["*"] or arguments["**"] then
+      self:refuse("a named argument")
     else
       arguments[#arguments + 1] = self:expression()
     end
@@ -162,8 +171,10 @@ function Parser:primary()
     local constant = CONSTANTS[self:take()]
     return constant == nil and self:node("variable", { name = token.value })
       or self:node("constant", { value = constant })
+  elseif not (self:sees("(") or self:sees("[") or self:sees("{")) then
+    self:refuse("an expression")
   end
-  return self:bracketed(self:accept("(", "[", "{") or self:refuse("an expression"))
+  return self:bracketed(self:take())
 end
 
 --- What follows an opening square bracket.

@@ -237,9 +237,11 @@ end
 ---@return any
 local function apply(functions, item, arguments, named)
   local name = arguments[1] == nil and json.null or arguments[1]
-  local kind = functions == tests and "test" or "filter"
   local action = functions[name]
-    or limits.fail("the %s %s is not supported", kind, values.repr(name))
+  if not action then
+    local kind = functions == tests and "test" or "filter"
+    limits.fail("the %s %s is not supported", kind, values.repr(name))
+  end
   limits.enter()
   limits.spend(#arguments)
   return limits.leave(action(table.move(arguments, 2, #arguments, 2, { item }), named))

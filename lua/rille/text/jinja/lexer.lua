@@ -28,12 +28,12 @@ end
 
 local hex, octal = R("09", "af", "AF"), R("07")
 local hex4 = hex * hex * hex * hex
-local ESCAPES =
-  { a = "\a", b = "\b", f = "\f", n = "\n", r = "\r", t = "\t", v = "\v", ["\n"] = "" }
+local ESCAPES = { a = "\a", b = "\b", f = "\f", n = "\n", r = "\r", t = "\t", v = "\v" }
 local coded = ("x" * C(hex * hex) + "u" * C(hex4) + "U" * C(hex4 * hex4)) * Cc(16)
   + C(octal * octal ^ -2) * Cc(8)
 local escape = "\\" * coded / escaped_character
-  + "\\" * C(S("abfnrtv\n")) / ESCAPES
+  + "\\" * C(S("abfnrtv")) / ESCAPES
+  + P("\\\n") / ""
   + "\\" * C(S("\\'\"")) / "%1"
 
 local function quoted(mark)
@@ -67,6 +67,7 @@ local TAG_ENDS = {
   ["{%"] = C(S("+-") ^ -1) * C("%}") * Cp(),
   ["{{"] = C(P("-") ^ -1) * C("}}") * Cp(),
 }
+local MAX_NAME_BYTES = 256 -- so that a step pays for looking one up
 local BRACE_DEPTHS = { ["{"] = 1, ["}"] = -1 }
 
 ---@class rille.jinja.Lexer
@@ -139,6 +140,8 @@ function Lexer:read_tag(opening)
         limits.fail("a %s is never closed", found and "string" or "tag")
       end
       limits.fail("unexpected %s", strings.quote(found))
+    elseif kind == "name" and #value > MAX_NAME_BYTES then
+      limits.fail("a name is longer than %d bytes", MAX_NAME_BYTES)
     end
     open_braces = open_braces + (kind == "symbol" and BRACE_DEPTHS[value] or 0)
     self:emit(kind, value)

@@ -35,7 +35,8 @@ local function parse_statements(parser, ...)
         limits.fail("the tag '%s' is not supported here", node.kind)
       end
       limits.enter()
-      limits.leave(TAGS[node.kind](parser, node))
+      TAGS[node.kind](parser, node)
+      limits.leave(nil)
       parser:expect("%}")
     end
     statements[#statements + 1] = node

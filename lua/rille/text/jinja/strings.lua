@@ -137,8 +137,9 @@ function M.replace(text, old, new, most)
   return M.join(parts)
 end
 
-local LINE_BREAKS =
-  { "\r\n", "\r", "\v", "\f", "\28", "\29", "\30", "\u{85}", "\u{2028}", "\u{2029}" }
+local LINE_BREAKS = {
+  "\r\n", "\r", "\v", "\f", "\28", "\29", "\30", "\u{85}", "\u{2028}", "\u{2029}",
+}
 
 --- The lines of a string, without their ends.
 ---@param text string
@@ -210,7 +211,7 @@ function M.quote(text)
   for i, character in ipairs(parts) do
     local code = utf8.codepoint(character)
     if ESCAPES[character] or character == mark then
-      parts[i] = ESCAPES[character] or "\\" .. mark
+      parts[i] = ESCAPES[character] or ("\\" .. mark)
     elseif character ~= " " and host.category(code):find("^[CZ]") then
       local escape = code < 0x100 and "\\x%02x" or code < 0x10000 and "\\u%04x" or "\\U%08x"
       parts[i] = escape:format(code)

@@ -256,7 +256,10 @@ function M.to_json(value, options)
   limits.spend_bytes(indent)
   pay_for_json(value, #table.concat(options.separators or {}), indent, 0)
   local ok, text = pcall(json.encode, value, options)
-  return ok and text or limits.fail("%s", text)
+  if not ok then
+    limits.fail("%s", text)
+  end
+  return text
 end
 
 return M
