@@ -96,6 +96,7 @@ function T.test_bad_prompts()
   refuses('message 2 must be an object with a string "role"', { HELLO[1], { from = "human" } })
   refuses('message 1 has no "content"', { { role = "user", text = "hi" } })
   refuses("cannot be named messages", "hi", { template_args = { messages = 1 } })
+  refuses("writes no text", "hi", { chat_template = "" })
   refuses("mine.jinja:1:", "hi", { chat_template = "{{", template_name = "mine.jinja" })
 end
 

@@ -197,6 +197,9 @@ function Tokenizer:encode_prompt(prompt, options)
     template_name = options.template_name,
     args = options.template_args,
   })
+  if text == "" then
+    errors.fail("%s: the chat template writes no text", options.template_name or self.folder)
+  end
   -- A template writes its own BOS token, so the post-processor must not add another.
   return self:encode(text, { add_special_tokens = false })
 end
