@@ -105,8 +105,9 @@ function Plan:reason_against(feature)
   elseif not switch and not self:offers(feature) then
     return self.command.name .. " calls none of its hooks"
   elseif feature.is_needed then
-    return not option_values.is_on(feature.is_needed(self.values))
-      and "its own test finds that it is not needed" or nil
+    local is_needed, reason = feature.is_needed(self.values)
+    return not option_values.is_on(is_needed)
+      and (reason or "its own test finds that it is not needed") or nil
   elseif not switch then
     return Schema.flag(feature.key) .. " is not given"
   elseif feature.level > level then
