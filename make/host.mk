@@ -1,14 +1,21 @@
 # Compiles and links the host.
 
 LIBRARIES := lua5.4 jansson yaml-0.1 libpcre2-8 libutf8proc
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O3 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Werror
 # Results must be the same bits in every build, so only written fmas are fused.
 HOST_CFLAGS = -std=c11 -D_GNU_SOURCE -Ihost -pthread -ffp-contract=off -fno-math-errno \
-  $(WARNINGS) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
+  -fno-strict-aliasing $(WARNINGS) $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES)))
 HOST_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm -ldl
 
-SOURCES := $(sort $(shell find host -name '*.c'))
+# The inner loops are compiled once for each instruction set of the target, and chosen at run time.
+SIMD := host/device/cpu/simd
+MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+SIMD_SETS := plain $(if $(filter x86_64,$(MACHINE)),avx2 avx512) $(if $(filter aarch64,$(MACHINE)),neon)
+SIMD_FLAGS_avx2 := -mavx2 -mfma
+SIMD_FLAGS_avx512 := -mavx512f
+
+SOURCES := $(sort $(shell find host -name '*.c' -not -path '$(SIMD)/*')) $(SIMD_SETS:%=$(SIMD)/%.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SCRIPT_FOLDERS := $(addprefix $(BUILD)/share/rille/,lua pipelines features configs)
 
@@ -20,7 +27,7 @@ $(RILLE): $(OBJECTS) | $(SCRIPT_FOLDERS)
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	@echo "cc   $<"
-	@$(CC) $(HOST_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	@$(CC) $(HOST_CFLAGS) $(CFLAGS) $(SIMD_FLAGS_$(*F)) -MMD -MP -c -o $@ $<
 
 # The program finds its scripts in ../share/rille, in a checkout as in an install.
 $(SCRIPT_FOLDERS):

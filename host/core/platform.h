@@ -7,4 +7,11 @@
 /** Writes the running program's absolute path into `path`, of PATH_MAX bytes. */
 bool rille_executable_path(char *path);
 
+/** The processors that this process can keep busy, given its affinity mask and cgroup quota. */
+int rille_usable_processors(void);
+
+/** Maps zeroed memory, in huge pages where the system gives them. NULL when there is none. */
+void *rille_map_memory(size_t bytes);
+void rille_unmap_memory(void *memory, size_t bytes);
+
 #endif

@@ -1,0 +1,94 @@
+/* Devices by name, their memory, and the CPU's threads and instruction sets. */
+#include "bind/handle.h"
+#include "core/threads.h"
+#include "device/cpu/cpu.h"
+
+static int device_names(lua_State *L) {
+  lua_newtable(L);
+  for (int id = 0; id < rille_device_count(); id++) {
+    lua_pushstring(L, rille_device_by_id(id)->name);
+    lua_rawseti(L, -2, id + 1);
+  }
+  return 1;
+}
+
+static int device_open(lua_State *L) {
+  lua_pushstring(L, rille_check_device(L, 1)->name);
+  return 1;
+}
+
+static int device_synchronize(lua_State *L) {
+  const rille_device *device = rille_check_device(L, 1);
+  rille_error err;
+  rille_check_status(L, "synchronize", device->backend->synchronize(device->stream, &err), &err);
+  return 0;
+}
+
+static int device_trim(lua_State *L) {
+  rille_pool_trim(&rille_check_device(L, 1)->pool);
+  return 0;
+}
+
+static int device_memory(lua_State *L) {
+  const rille_pool *pool = &rille_check_device(L, 1)->pool;
+  lua_pushinteger(L, (lua_Integer)pool->allocated);
+  lua_pushinteger(L, (lua_Integer)pool->reserved);
+  lua_pushinteger(L, (lua_Integer)pool->peak);
+  return 3;
+}
+
+static int device_reset_peak(lua_State *L) {
+  rille_pool *pool = &rille_check_device(L, 1)->pool;
+  pool->peak = pool->allocated;
+  return 0;
+}
+
+static int device_threads(lua_State *L) {
+  if (!lua_isnoneornil(L, 1)) {
+    const lua_Integer count = luaL_checkinteger(L, 1);
+    luaL_argcheck(L, count >= 1 && count <= RILLE_MAX_THREADS, 1, "threads are from 1 to 1024");
+    rille_set_threads((int)count);
+  }
+  lua_pushinteger(L, rille_threads());
+  return 1;
+}
+
+static int device_instruction_sets(lua_State *L) {
+  lua_newtable(L);
+  for (int index = 0; rille_cpu_instruction_set(index) != NULL; index++) {
+    lua_pushstring(L, rille_cpu_instruction_set(index));
+    lua_rawseti(L, -2, index + 1);
+  }
+  return 1;
+}
+
+static int device_instruction_set(lua_State *L) {
+  const char *name = luaL_optstring(L, 1, NULL);
+  if (name != NULL && !rille_cpu_use_instruction_set(name)) {
+    return luaL_error(L, "this processor has no instruction set '%s'", name);
+  }
+  lua_pushstring(L, rille_cpu_current_instruction_set());
+  return 1;
+}
+
+static int device_exercise(lua_State *L) {
+  rille_check_device(L, lua_gettop(L) + 1);
+  lua_pushnumber(L, rille_cpu_exercise(luaL_checkinteger(L, 1)));
+  return 1;
+}
+
+int rille_open_device(lua_State *L) {
+  static const luaL_Reg functions[] = {{"names", device_names},
+                                       {"open", device_open},
+                                       {"synchronize", device_synchronize},
+                                       {"trim", device_trim},
+                                       {"memory", device_memory},
+                                       {"reset_peak", device_reset_peak},
+                                       {"threads", device_threads},
+                                       {"instruction_sets", device_instruction_sets},
+                                       {"instruction_set", device_instruction_set},
+                                       {"exercise", device_exercise},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

@@ -1,0 +1,156 @@
+/* Making tensors and views, and asking about them.
+ *
+ * Anything that allocates in Lua may run a finaliser, and so may free any tensor. Each function
+ * therefore pushes its result before it looks at its arguments' storage. */
+#include "bind/handle.h"
+
+static int read_sizes(lua_State *L, int index, int64_t sizes[RILLE_MAX_AXES]) {
+  luaL_checktype(L, index, LUA_TTABLE);
+  const lua_Unsigned count = lua_rawlen(L, index);
+  if (count > RILLE_MAX_AXES) {
+    luaL_error(L, "a tensor has at most %d axes", RILLE_MAX_AXES);
+  }
+  for (int axis = 0; axis < (int)count; axis++) {
+    int is_integer = 0;
+    lua_rawgeti(L, index, axis + 1);
+    sizes[axis] = lua_tointegerx(L, -1, &is_integer);
+    if (!is_integer) {
+      luaL_error(L, "a size must be an integer, not %s", luaL_tolstring(L, -1, NULL));
+    }
+    lua_pop(L, 1);
+  }
+  return (int)count;
+}
+
+/* allocate(shape, dtype, device, packed, zeroed) */
+static int tensor_allocate(lua_State *L) {
+  rille_tensor like = {.dtype = (rille_dtype)luaL_checkoption(L, 2, "f32", rille_dtype_names)};
+  like.axes = read_sizes(L, 1, like.shape);
+  rille_device *device = rille_check_device(L, 3);
+  const bool packed = lua_toboolean(L, 4);
+  const bool zeroed = lua_toboolean(L, 5);
+  rille_collect_if_due(L, device);
+  rille_tensor *out = &rille_push_handle(L)->tensor;
+  rille_error err;
+  rille_status status = RILLE_OK;
+  int tries = 0;
+  do {
+    status =
+        (packed ? rille_tensor_allocate_packed : rille_tensor_allocate)(device, &like, out, &err);
+  } while (rille_collect_to_retry(L, status, &tries));
+  if (status == RILLE_OK && zeroed) {
+    status = rille_tensor_clear(out, &err);
+  }
+  rille_check_status(L, "new tensor", status, &err);
+  return 1;
+}
+
+/* view(tensor, shape, strides, offset). Without strides, the view is row-major. */
+static int tensor_view(lua_State *L) {
+  lua_settop(L, 4);
+  rille_tensor *out = &rille_push_handle(L)->tensor;
+  rille_tensor view = *rille_check_tensor(L, 1);
+  if (!lua_isnil(L, 2)) {
+    view.axes = read_sizes(L, 2, view.shape);
+    uint64_t stride = 1;
+    for (int axis = view.axes - 1; axis >= 0; axis--) {
+      view.stride[axis] = (int64_t)stride;
+      stride *= (uint64_t)view.shape[axis];
+    }
+  }
+  luaL_argcheck(L, lua_isnil(L, 3) || read_sizes(L, 3, view.stride) == view.axes, 3,
+                "one stride an axis");
+  view.offset = luaL_optinteger(L, 4, view.offset);
+  rille_error err;
+  rille_check_status(L, "view", rille_tensor_check_view(&view, &err), &err);
+  *out = rille_tensor_retain(&view);
+  return 1;
+}
+
+static int tensor_retain(lua_State *L) {
+  lua_settop(L, 1);
+  rille_disown(luaL_checkudata(L, 1, RILLE_TENSOR_TYPE));
+  rille_check_tensor(L, 1);
+  return 1;
+}
+
+static int tensor_free(lua_State *L) {
+  rille_handle *handle = luaL_checkudata(L, 1, RILLE_TENSOR_TYPE);
+  rille_tensor_release(&handle->tensor);
+  return 0;
+}
+
+static int tensor_strides(lua_State *L) {
+  const rille_tensor tensor = *rille_check_tensor(L, 1);
+  lua_createtable(L, tensor.axes, 0);
+  for (int axis = 0; axis < tensor.axes; axis++) {
+    lua_pushinteger(L, tensor.stride[axis]);
+    lua_rawseti(L, -2, axis + 1);
+  }
+  lua_pushinteger(L, tensor.offset);
+  return 2;
+}
+
+static int tensor_numel(lua_State *L) {
+  lua_pushinteger(L, rille_elements(rille_check_tensor(L, 1)));
+  return 1;
+}
+
+static int tensor_version(lua_State *L) {
+  lua_pushinteger(L, rille_check_tensor(L, 1)->storage->version);
+  return 1;
+}
+
+static int tensor_is_contiguous(lua_State *L) {
+  lua_pushboolean(L, rille_is_dense(rille_check_tensor(L, 1)));
+  return 1;
+}
+
+static int tensor_is_packed(lua_State *L) {
+  lua_pushboolean(L, rille_is_packed(rille_check_tensor(L, 1)));
+  return 1;
+}
+
+static int tensor_is_tensor(lua_State *L) {
+  lua_pushboolean(L, luaL_testudata(L, 1, RILLE_TENSOR_TYPE) != NULL);
+  return 1;
+}
+
+static int tensor_is_freed(lua_State *L) {
+  const rille_handle *handle = luaL_checkudata(L, 1, RILLE_TENSOR_TYPE);
+  lua_pushboolean(L, handle->tensor.storage == NULL);
+  return 1;
+}
+
+/* set_operator(event, function): the library defines what the operators do. */
+static int tensor_set_operator(lua_State *L) {
+  static const char *const events[] = {"__add", "__sub",      "__mul", "__div", "__idiv",
+                                       "__mod", "__pow",      "__unm", "__lt",  "__le",
+                                       "__len", "__tostring", NULL};
+  const char *event = events[luaL_checkoption(L, 1, NULL, events)];
+  luaL_checktype(L, 2, LUA_TFUNCTION);
+  rille_push_tensor_metatable(L);
+  lua_pushvalue(L, 2);
+  lua_setfield(L, -2, event);
+  return 0;
+}
+
+int rille_open_tensor(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"allocate", tensor_allocate},         {"view", tensor_view},
+      {"is_tensor", tensor_is_tensor},       {"is_freed", tensor_is_freed},
+      {"set_operator", tensor_set_operator}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"retain", tensor_retain},       {"free", tensor_free},
+      {"strides", tensor_strides},     {"numel", tensor_numel},
+      {"version", tensor_version},     {"is_contiguous", tensor_is_contiguous},
+      {"is_packed", tensor_is_packed}, {NULL, NULL}};
+  luaL_newlib(L, functions);
+  rille_add_transfer_functions(L);
+  rille_push_tensor_metatable(L);
+  lua_getfield(L, -1, "methods");
+  luaL_setfuncs(L, methods, 0);
+  lua_setfield(L, -3, "methods");
+  lua_pop(L, 1);
+  return 1;
+}

@@ -1,0 +1,155 @@
+/* Moving elements between contiguous tensors and Lua lists or open files. */
+#include "bind/handle.h"
+#include "core/arithmetic.h"
+#include <errno.h>
+#include <string.h>
+
+enum { BUFFER_BYTES = 1 << 17, BATCH = 1024 };
+
+/* Pushes a second handle that nothing else can reach, so that no finaliser frees it meanwhile. */
+static rille_tensor *push_pinned(lua_State *L, int index) {
+  rille_handle *handle = rille_push_handle(L);
+  rille_disown(handle);
+  const rille_tensor *tensor = rille_check_tensor(L, index);
+  luaL_argcheck(L, rille_is_dense(tensor), index, "the tensor must be contiguous");
+  handle->tensor = rille_tensor_retain(tensor);
+  return &handle->tensor;
+}
+
+static void move(lua_State *L, const rille_tensor *tensor, int64_t first, int64_t count,
+                 void *buffer, bool uploads) {
+  const rille_device *device = tensor->storage->device;
+  const size_t size = rille_dtype_size(tensor->dtype);
+  char *data = (char *)rille_data(tensor) + (size_t)first * size;
+  const size_t bytes = (size_t)count * size;
+  rille_error err;
+  tensor->storage->version += uploads;
+  rille_check_status(L, "copy",
+                     uploads ? device->backend->upload(device->stream, data, buffer, bytes, &err)
+                             : device->backend->download(device->stream, buffer, data, bytes, &err),
+                     &err);
+}
+
+static void take_element(lua_State *L, rille_dtype dtype, float *real, int64_t *whole) {
+  int is_integer = 1;
+  if (lua_isboolean(L, -1)) {
+    *whole = lua_toboolean(L, -1);
+    *real = (float)*whole;
+  } else if (lua_type(L, -1) == LUA_TNUMBER) {
+    *whole = lua_tointegerx(L, -1, &is_integer);
+    *real = (float)lua_tonumber(L, -1);
+  } else {
+    luaL_error(L, "a tensor holds numbers, not a %s", luaL_typename(L, -1));
+  }
+  if (!rille_is_float(dtype)) {
+    int64_t stored = 0;
+    int64_t read = 0;
+    rille_write_integers((rille_run){&stored, dtype, 1, 1}, whole);
+    rille_read_integers((rille_run){&stored, dtype, 1, 1}, &read);
+    if (!is_integer || read != *whole) {
+      luaL_error(L, "%s does not fit in %s", luaL_tolstring(L, -1, NULL), rille_dtype_names[dtype]);
+    }
+  }
+  lua_pop(L, 1);
+}
+
+/* set_list(tensor, list) */
+static int set_list(lua_State *L) {
+  luaL_checktype(L, 2, LUA_TTABLE);
+  rille_tensor *tensor = push_pinned(L, 1);
+  const int64_t total = rille_elements(tensor);
+  for (int64_t first = 0; first < total; first += BATCH) {
+    float reals[BATCH];
+    int64_t wholes[BATCH];
+    int64_t buffer[BATCH];
+    const rille_run run = {buffer, tensor->dtype, 1, rille_min(BATCH, total - first)};
+    for (int64_t i = 0; i < run.count; i++) {
+      lua_rawgeti(L, 2, first + i + 1);
+      take_element(L, tensor->dtype, &reals[i], &wholes[i]);
+    }
+    if (rille_is_float(tensor->dtype)) {
+      rille_write_floats(run, reals);
+    } else {
+      rille_write_integers(run, wholes);
+    }
+    move(L, tensor, first, run.count, buffer, true);
+  }
+  rille_tensor_release(tensor);
+  return 0;
+}
+
+static int get_list(lua_State *L) {
+  rille_tensor *tensor = push_pinned(L, 1);
+  const int64_t total = rille_elements(tensor);
+  lua_createtable(L, (int)rille_min(total, INT32_MAX), 0);
+  for (int64_t first = 0; first < total; first += BATCH) {
+    float reals[BATCH];
+    int64_t wholes[BATCH];
+    int64_t buffer[BATCH];
+    const rille_run run = {buffer, tensor->dtype, 1, rille_min(BATCH, total - first)};
+    const bool is_float = rille_is_float(run.dtype);
+    move(L, tensor, first, run.count, buffer, false);
+    if (is_float) {
+      rille_read_floats(run, reals);
+    } else {
+      rille_read_integers(run, wholes);
+    }
+    for (int64_t i = 0; i < run.count; i++) {
+      if (is_float) {
+        lua_pushnumber(L, reals[i]);
+      } else if (run.dtype == RILLE_BOOL) {
+        lua_pushboolean(L, wholes[i] != 0);
+      } else {
+        lua_pushinteger(L, wholes[i]);
+      }
+      lua_rawseti(L, -2, first + i + 1);
+    }
+  }
+  rille_tensor_release(tensor);
+  return 1;
+}
+
+/* Gives true, or as Lua's own file functions do, nil and the cause. */
+static int transfer_file(lua_State *L, bool reads) {
+  const luaL_Stream *stream = luaL_checkudata(L, 2, LUA_FILEHANDLE);
+  rille_tensor *tensor = push_pinned(L, 1);
+  luaL_argcheck(L, stream->closef != NULL, 2, "the file is closed");
+  const size_t size = rille_dtype_size(tensor->dtype);
+  const int64_t total = rille_elements(tensor);
+  const int64_t batch = BUFFER_BYTES / (int64_t)size;
+  bool whole = true;
+  for (int64_t first = 0; first < total && whole; first += batch) {
+    char buffer[BUFFER_BYTES];
+    const size_t count = (size_t)rille_min(batch, total - first);
+    whole = !reads || fread(buffer, size, count, stream->f) == count;
+    move(L, tensor, first, whole ? (int64_t)count : 0, buffer, reads);
+    whole = whole && (reads || fwrite(buffer, size, count, stream->f) == count);
+  }
+  const int cause = errno;
+  rille_tensor_release(tensor);
+  if (whole) {
+    lua_pushboolean(L, 1);
+    return 1;
+  }
+  const char *message = ferror(stream->f) ? strerror(cause) : "the file ends too soon";
+  luaL_pushfail(L);
+  lua_pushstring(L, message);
+  return 2;
+}
+
+static int read_file(lua_State *L) {
+  return transfer_file(L, true);
+}
+
+static int write_file(lua_State *L) {
+  return transfer_file(L, false);
+}
+
+void rille_add_transfer_functions(lua_State *L) {
+  static const luaL_Reg functions[] = {{"set_list", set_list},
+                                       {"get_list", get_list},
+                                       {"read", read_file},
+                                       {"write", write_file},
+                                       {NULL, NULL}};
+  luaL_setfuncs(L, functions, 0);
+}

@@ -1,0 +1,178 @@
+#include "core/threads.h"
+
+#include "core/arithmetic.h"
+#include "core/platform.h"
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* A waiting thread spins, then offers its processor to others, then sleeps. The caller of a job
+ * waits only for tasks that were taken, never for a worker to turn up, so a worker that a busy
+ * machine leaves unscheduled costs nothing. */
+enum { SPINS = 1000, YIELDS = 2000, SMALLEST_RANGE_COST = 8192, RANGES_PER_THREAD = 4 };
+
+static struct {
+  _Alignas(64) atomic_uint_fast64_t tickets; /* the job's task count << 32 | the next index */
+  _Alignas(64) atomic_int_fast64_t unfinished;
+  _Alignas(64) rille_task *task;
+  void *context;
+  atomic_int sleepers;
+  atomic_bool busy;
+  atomic_bool stopping;
+  int wanted;
+  int started;
+  pthread_mutex_t lock;
+  pthread_cond_t changed;
+  struct worker {
+    pthread_t handle;
+    int thread;
+  } workers[RILLE_MAX_THREADS];
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static bool any_left(uint64_t tickets) {
+  return (tickets & UINT32_MAX) < tickets >> 32U;
+}
+
+static bool worker_is_needed(void) {
+  return any_left(pool.tickets) || pool.stopping;
+}
+
+static bool job_is_done(void) {
+  return pool.unfinished == 0;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+static void wait_until(bool (*ready)(void)) {
+  for (int turn = 0; turn < SPINS + YIELDS; turn++) {
+    if (ready()) {
+      return;
+    }
+    if (turn < SPINS) {
+      relax();
+    } else {
+      sched_yield();
+    }
+  }
+  pthread_mutex_lock(&pool.lock);
+  pool.sleepers++;
+  while (!ready()) {
+    pthread_cond_wait(&pool.changed, &pool.lock);
+  }
+  pool.sleepers--;
+  pthread_mutex_unlock(&pool.lock);
+}
+
+static void wake_sleepers(void) {
+  if (pool.sleepers > 0) {
+    pthread_mutex_lock(&pool.lock);
+    pthread_cond_broadcast(&pool.changed);
+    pthread_mutex_unlock(&pool.lock);
+  }
+}
+
+static void take_tasks(int thread) {
+  uint_fast64_t tickets = pool.tickets;
+  while (any_left(tickets)) {
+    if (atomic_compare_exchange_weak(&pool.tickets, &tickets, tickets + 1)) {
+      pool.task(pool.context, (int64_t)(tickets & UINT32_MAX), thread);
+      if (--pool.unfinished == 0 && thread != 0) {
+        wake_sleepers();
+      }
+      tickets = pool.tickets;
+    }
+  }
+}
+
+static void *work(void *argument) {
+  const struct worker *self = argument;
+  while (!pool.stopping) {
+    take_tasks(self->thread);
+    wait_until(worker_is_needed);
+  }
+  return NULL;
+}
+
+/* Workers block all signals, so that handlers run on the thread that owns the Lua state. If the
+ * system refuses a thread, those that did start share the work. */
+static void start_workers(void) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  while (pool.started + 1 < pool.wanted) {
+    struct worker *next = &pool.workers[pool.started];
+    next->thread = pool.started + 1;
+    if (pthread_create(&next->handle, NULL, work, next) != 0) {
+      pool.wanted = pool.started + 1;
+      break;
+    }
+    pool.started++;
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+int rille_threads(void) {
+  if (pool.wanted == 0) {
+    pool.wanted = (int)rille_min(rille_usable_processors(), RILLE_MAX_THREADS);
+  }
+  return pool.wanted;
+}
+
+void rille_set_threads(int count) {
+  pool.stopping = true;
+  wake_sleepers();
+  while (pool.started > 0) {
+    pthread_join(pool.workers[--pool.started].handle, NULL);
+  }
+  pool.stopping = false;
+  pool.wanted = count;
+}
+
+void rille_parallel(int64_t count, rille_task *task, void *context) {
+  if (count < 2 || count > INT32_MAX || rille_threads() == 1 || atomic_exchange(&pool.busy, true)) {
+    for (int64_t index = 0; index < count; index++) {
+      task(context, index, 0);
+    }
+    return;
+  }
+  if (pool.started + 1 < pool.wanted) {
+    start_workers();
+  }
+  pool.task = task;
+  pool.context = context;
+  pool.unfinished = count;
+  pool.tickets = (uint64_t)count << 32U;
+  wake_sleepers();
+  take_tasks(0);
+  wait_until(job_is_done);
+  pool.busy = false;
+}
+
+typedef struct ranges {
+  rille_range_task *task;
+  void *context;
+  int64_t count, parts;
+} ranges;
+
+static void run_range(void *context, int64_t index, int thread) {
+  (void)thread;
+  const ranges *job = context;
+  job->task(job->context, rille_cut(job->count, job->parts, index),
+            rille_cut(job->count, job->parts, index + 1));
+}
+
+void rille_parallel_ranges(int64_t count, int64_t cost, rille_range_task *task, void *context) {
+  const int64_t smallest = rille_parts(SMALLEST_RANGE_COST, rille_max(cost, 1));
+  const int64_t most = (int64_t)rille_threads() * RANGES_PER_THREAD;
+  ranges job = {task, context, count, rille_min(rille_max(count / smallest, 1), most)};
+  rille_parallel(count > 0 ? job.parts : 0, run_range, &job);
+}

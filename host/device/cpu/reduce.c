@@ -1,0 +1,128 @@
+/* Reductions along the last axis. */
+#include "device/cpu/walk.h"
+#include <math.h>
+#include <stdlib.h>
+
+/* One element. A double holds any f32 and sums it well; an integer needs its own 64 bits. */
+typedef struct item {
+  double real;
+  int64_t whole;
+  int64_t index;
+} item;
+
+typedef struct reduction {
+  const rille_reduce_args *args;
+  rille_reduction kind;
+  item *sorted; /* for argsort: room for every element */
+} reduction;
+
+/* NaN sorts last. */
+static int compare_values(const item *a, const item *b) {
+  if (isnan(a->real) || isnan(b->real)) {
+    return (isnan(a->real) != 0) - (isnan(b->real) != 0);
+  }
+  return (a->real > b->real || a->whole > b->whole) - (a->real < b->real || a->whole < b->whole);
+}
+
+static int compare_items(const void *first, const void *second) {
+  const item *a = first;
+  const item *b = second;
+  const int order = compare_values(a, b);
+  return order != 0 ? order : (a->index > b->index) - (a->index < b->index);
+}
+
+static void load_items(const rille_tensor *x, int64_t row, int64_t first, int64_t count,
+                       item *items) {
+  const int64_t step = x->stride[x->axes - 1];
+  const rille_span span = {x->storage, x->dtype, rille_row_offset(x, row) + first * step, step,
+                           count};
+  if (rille_is_float(x->dtype)) {
+    float buffer[RILLE_SPAN];
+    const float *values = rille_load_floats(span, buffer);
+    for (int64_t i = 0; i < count; i++) {
+      items[i] = (item){.real = values[i], .index = first + i};
+    }
+  } else {
+    int64_t values[RILLE_SPAN];
+    rille_load_integers(span, values);
+    for (int64_t i = 0; i < count; i++) {
+      items[i] = (item){.whole = values[i], .index = first + i};
+    }
+  }
+}
+
+static void store(const reduction *job, int64_t offset, item value) {
+  const rille_tensor *result = &job->args->result;
+  const rille_span span = {result->storage, result->dtype, offset, 1, 1};
+  if (rille_is_float(result->dtype)) {
+    const float rounded = (float)value.real;
+    rille_store_floats(span, &rounded);
+  } else {
+    const bool gives_index = job->kind >= RILLE_ARGMAX && job->kind != RILLE_CUMSUM;
+    rille_store_integers(span, gives_index ? &value.index : &value.whole);
+  }
+}
+
+static void fold(rille_reduction kind, item *total, const item *next) {
+  if (kind == RILLE_SUM || kind == RILLE_CUMSUM) {
+    total->real += next->real;
+    total->whole = (int64_t)((uint64_t)total->whole + (uint64_t)next->whole);
+    return;
+  }
+  const int better = kind == RILLE_MAX || kind == RILLE_ARGMAX ? 1 : -1;
+  if (next->index == 0 ||
+      (!isnan(total->real) && (isnan(next->real) || compare_values(next, total) == better))) {
+    *total = *next;
+  }
+}
+
+static void fold_rows(void *context, int64_t begin, int64_t end) {
+  const reduction *job = context;
+  const int64_t columns = rille_columns(&job->args->x);
+  for (int64_t row = begin; row < end; row++) {
+    item total = {0};
+    for (int64_t first = 0; first < columns; first += RILLE_SPAN) {
+      item items[RILLE_SPAN];
+      const int64_t count = rille_min(RILLE_SPAN, columns - first);
+      load_items(&job->args->x, row, first, count, items);
+      for (int64_t i = 0; i < count; i++) {
+        fold(job->kind, &total, &items[i]);
+        if (job->kind == RILLE_CUMSUM) {
+          store(job, row * columns + first + i, total);
+        }
+      }
+    }
+    if (job->kind != RILLE_CUMSUM) {
+      store(job, row, total);
+    }
+  }
+}
+
+static void sort_rows(void *context, int64_t begin, int64_t end) {
+  const reduction *job = context;
+  const int64_t columns = rille_columns(&job->args->x);
+  for (int64_t row = begin; row < end; row++) {
+    item *items = job->sorted + row * columns;
+    for (int64_t first = 0; first < columns; first += RILLE_SPAN) {
+      load_items(&job->args->x, row, first, rille_min(RILLE_SPAN, columns - first), items + first);
+    }
+    qsort(items, (size_t)columns, sizeof *items, compare_items);
+    for (int64_t i = 0; i < columns; i++) {
+      store(job, row * columns + i, items[i]);
+    }
+  }
+}
+
+rille_status rille_cpu_reduce(const rille_call *call) {
+  reduction job = {call->arguments, (rille_reduction)call->variant, NULL};
+  const rille_tensor *x = &job.args->x;
+  rille_scratch scratch = {.call = call};
+  if (job.kind == RILLE_ARGSORT) {
+    job.sorted = rille_scratch_take(&scratch, rille_elements(x), sizeof(item));
+  }
+  if (scratch.status == RILLE_OK && rille_elements(&job.args->result) > 0) {
+    rille_parallel_ranges(rille_rows(x), 4 * rille_columns(x),
+                          job.kind == RILLE_ARGSORT ? sort_rows : fold_rows, &job);
+  }
+  return rille_scratch_release(&scratch);
+}

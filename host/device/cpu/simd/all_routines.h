@@ -1,0 +1,185 @@
+/* Every routine, for the instruction set that the including file describes (see lanes.h). That
+ * file also defines `transpose`, ROUTINES and ROUTINES_NAME. */
+#include "device/cpu/simd/multiply.h"
+#include <math.h>
+
+static float dot(const float *a, const float *b, int64_t count) {
+  lanes sum = all(0);
+  EACH_VECTOR(count, { sum = fused(load_some(a + i, some), load_some(b + i, some), sum); });
+  return total(sum);
+}
+
+static void scale_floats(const float *x, float scale, float *y, int64_t count) {
+  EACH_VECTOR(count, { store_some(y + i, some, mul(load_some(x + i, some), all(scale))); });
+}
+
+static void add_scaled(const float *x, float scale, float *y, int64_t count) {
+  EACH_VECTOR(count, {
+    store_some(y + i, some, fused(load_some(x + i, some), all(scale), load_some(y + i, some)));
+  });
+}
+
+static void normalize(const float *x, float scale, const float *weight, float *y, int64_t count) {
+  EACH_VECTOR(count, {
+    const lanes unit = mul(load_some(x + i, some), all(scale));
+    store_some(y + i, some, mul(unit, load_some(weight + i, some)));
+  });
+}
+
+static void normalize_grad(const float *x, float scale, const float *weight, const float *y_grad,
+                           float *x_grad, int64_t count) {
+  lanes along = all(0);
+  EACH_VECTOR(count, {
+    const lanes unit_grad = mul(load_some(y_grad + i, some), load_some(weight + i, some));
+    along = fused(unit_grad, load_some(x + i, some), along);
+  });
+  const lanes pull = all(-total(along) * scale * scale / (float)count);
+  EACH_VECTOR(count, {
+    const lanes unit_grad = mul(load_some(y_grad + i, some), load_some(weight + i, some));
+    store_some(x_grad + i, some, mul(fused(load_some(x + i, some), pull, unit_grad), all(scale)));
+  });
+}
+
+static void add_product(const float *a, float scale, const float *b, float *sum, int64_t count) {
+  EACH_VECTOR(count, {
+    const lanes scaled = mul(load_some(a + i, some), all(scale));
+    store_some(sum + i, some, fused(scaled, load_some(b + i, some), load_some(sum + i, some)));
+  });
+}
+
+static void rotate(const float *x, const float *cos, const float *sin, float direction, float *y,
+                   int64_t pairs) {
+  EACH_VECTOR(pairs, {
+    const lanes first = load_some(x + i, some);
+    const lanes second = load_some(x + pairs + i, some);
+    const lanes keep = load_some(cos + i, some);
+    const lanes turn = mul(load_some(sin + i, some), all(direction));
+    store_some(y + i, some, sub(mul(first, keep), mul(second, turn)));
+    store_some(y + pairs + i, some, add(mul(second, keep), mul(first, turn)));
+  });
+}
+
+INLINE lanes sigmoid(lanes x) {
+  return divide(all(1), add(all(1), exponential(sub(all(0), x))));
+}
+
+static void swiglu(const float *gate, const float *up, float *y, int64_t count) {
+  EACH_VECTOR(count, {
+    const lanes g = load_some(gate + i, some);
+    store_some(y + i, some, mul(mul(g, sigmoid(g)), load_some(up + i, some)));
+  });
+}
+
+static void swiglu_grad(const float *gate, const float *up, const float *y_grad, float *gate_grad,
+                        float *up_grad, int64_t count) {
+  EACH_VECTOR(count, {
+    const lanes g = load_some(gate + i, some);
+    const lanes open = sigmoid(g);
+    const lanes passed = mul(load_some(y_grad + i, some), open);
+    const lanes slope = fused(g, sub(all(1), open), all(1));
+    store_some(gate_grad + i, some, mul(mul(passed, load_some(up + i, some)), slope));
+    store_some(up_grad + i, some, mul(passed, g));
+  });
+}
+
+static void adamw(const rille_adamw_step *step, float *weight, const float *grad, float *mean,
+                  float *variance, int64_t count) {
+  const rille_adamw_step s = *step;
+  EACH_VECTOR(count, {
+    const lanes g = grad == NULL ? all(0) : mul(load_some(grad + i, some), all(s.grad_scale));
+    const lanes m = fused(g, all(s.beta1_rest), mul(load_some(mean + i, some), all(s.beta1)));
+    const lanes v =
+        fused(mul(g, all(s.beta2_rest)), g, mul(load_some(variance + i, some), all(s.beta2)));
+    const lanes move = divide(m, fused(root(v), all(s.inverse_bias2), all(s.eps)));
+    const lanes decayed = mul(load_some(weight + i, some), all(s.decay));
+    store_some(mean + i, some, m);
+    store_some(variance + i, some, v);
+    store_some(weight + i, some, fused(move, all(-s.step_size), decayed));
+  });
+}
+
+static float largest(const float *x, int64_t count) {
+  lanes top = all(-INFINITY);
+  EACH_VECTOR(count, { top = larger(load_or(x + i, some, -INFINITY), top); });
+  float each[RILLE_LANES];
+  store(each, top);
+  UNROLLED for (int half = RILLE_LANES / 2; half > 0; half /= 2) {
+    UNROLLED for (int i = 0; i < half; i++) {
+      each[i] = each[i] > each[i + half] ? each[i] : each[i + half];
+    }
+  }
+  return each[0];
+}
+
+static float exponentiate(const float *x, float top, float scale, float *y, float *moment,
+                          int64_t count) {
+  lanes sum = all(0);
+  lanes weighted = all(0);
+  EACH_VECTOR(count, {
+    const lanes shifted = mul(sub(load_or(x + i, some, -INFINITY), all(top)), all(scale));
+    const lanes s = larger(all(-EXP_LIMIT), shifted);
+    const lanes e = exponential(s);
+    sum = add(sum, e);
+    weighted = fused(e, s, weighted);
+    if (y != NULL) {
+      store_some(y + i, some, e);
+    }
+  });
+  if (moment != NULL) {
+    *moment = total(weighted);
+  }
+  return total(sum);
+}
+
+static void softmax_grad(const rille_softmax_row *row, float *logits, int64_t count) {
+  const rille_softmax_row r = *row;
+  const lanes slope = all(-r.entropy_grad * r.scale);
+  const lanes level = all(-(r.logprob_grad + r.entropy_grad * r.entropy) * r.scale);
+  EACH_VECTOR(count, {
+    const lanes exact = fused(load_some(logits + i, some), all(r.scale), all(-r.logsumexp));
+    const lanes logprob = larger(all(-EXP_LIMIT), exact);
+    store_some(logits + i, some, mul(exponential(logprob), fused(logprob, slope, level)));
+  });
+}
+
+static void scores_grad(float *scores, float *grad, float scale, float logsumexp, float offset,
+                        int64_t count) {
+  EACH_VECTOR(count, {
+    const lanes p = exponential(fused(load_some(scores + i, some), all(scale), all(-logsumexp)));
+    const lanes centred = sub(load_some(grad + i, some), all(offset));
+    store_some(scores + i, some, p);
+    store_some(grad + i, some, mul(mul(p, centred), all(scale)));
+  });
+}
+
+static float total_from(const float *x, float floor, bool counts, int64_t count) {
+  lanes sum = all(0);
+  EACH_VECTOR(count, {
+    const lanes values = load_or(x + i, some, -INFINITY);
+    sum = add(sum, if_at_least(values, all(floor), counts ? all(1) : values));
+  });
+  return total(sum);
+}
+
+const rille_routines ROUTINES = {
+    .name = ROUTINES_NAME,
+    .accumulators = ACCUMULATORS,
+    .multiply = multiply,
+    .transpose = transpose,
+    .exercise = exercise,
+    .dot = dot,
+    .scale = scale_floats,
+    .add_scaled = add_scaled,
+    .normalize = normalize,
+    .normalize_grad = normalize_grad,
+    .add_product = add_product,
+    .rotate = rotate,
+    .swiglu = swiglu,
+    .swiglu_grad = swiglu_grad,
+    .adamw = adamw,
+    .largest = largest,
+    .exponentiate = exponentiate,
+    .softmax_grad = softmax_grad,
+    .scores_grad = scores_grad,
+    .total_from = total_from,
+};

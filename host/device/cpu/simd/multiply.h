@@ -1,0 +1,153 @@
+/* The matrix product, tile by tile. The including file defines ACCUMULATORS. */
+#ifndef RILLE_DEVICE_CPU_SIMD_MULTIPLY_H
+#define RILLE_DEVICE_CPU_SIMD_MULTIPLY_H
+#include "core/arithmetic.h"
+#include "device/cpu/simd/lanes.h"
+
+/* A tile stops to prefetch after this many steps along depth, a few lines at a time: a long burst
+ * would fill the processor's queue of misses and stall the arithmetic. */
+enum { STRETCH = 32, LINE = 64 };
+
+typedef struct fetcher {
+  uintptr_t at, piece_end;
+  rille_ahead rest;
+  int64_t lines; /* at each stop */
+} fetcher;
+
+INLINE void fetch_some(fetcher *from) {
+  uintptr_t at = from->at;
+  for (int64_t line = from->lines; line > 0; line--) {
+    __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    at += LINE;
+    if (at >= from->piece_end) {
+      if (--from->rest.pieces == 0) {
+        from->lines = 0;
+        break;
+      }
+      from->piece_end += (uintptr_t)from->rest.stride;
+      at = from->piece_end - (uintptr_t)from->rest.bytes;
+    }
+  }
+  from->at = at;
+}
+
+INLINE void tile(const int rows, const int panels, const rille_product *whole, int64_t row,
+                 int64_t panel, fetcher fetchers[2]) {
+  const int64_t a_row = whole->a_row;
+  const int64_t a_step = whole->a_step;
+  const int64_t b_panel = whole->b_panel;
+  const int64_t b_step = whole->b_step;
+  lanes sums[RILLE_TILE_ROWS][RILLE_TILE_PANELS];
+  UNROLLED for (int r = 0; r < rows; r++) {
+    UNROLLED for (int p = 0; p < panels; p++) {
+      const int64_t at = (row + r) * whole->start_row + (panel + p) * whole->c_panel;
+      sums[r][p] = whole->start == NULL ? all(0) : load(whole->start + at);
+    }
+  }
+  const float *a = whole->a + row * a_row;
+  const float *b = whole->b + panel * b_panel;
+  for (int64_t left = whole->depth; left > 0; left -= STRETCH) {
+    fetch_some(&fetchers[0]);
+    fetch_some(&fetchers[1]);
+    int64_t steps = rille_min(left, STRETCH);
+    do {
+      lanes across[RILLE_TILE_PANELS];
+      UNROLLED for (int p = 0; p < panels; p++) {
+        across[p] = load(b + p * b_panel);
+      }
+      UNROLLED for (int r = 0; r < rows; r++) {
+        const lanes down = all(a[r * a_row]);
+        UNROLLED for (int p = 0; p < panels; p++) {
+          sums[r][p] = fused(down, across[p], sums[r][p]);
+        }
+      }
+      a += a_step;
+      b += b_step;
+    } while (--steps > 0);
+  }
+  float *c = whole->c + row * whole->c_row + panel * whole->c_panel;
+  const int64_t c_row = whole->c_row;
+  const int64_t c_panel = whole->c_panel;
+  UNROLLED for (int r = 0; r < rows; r++) {
+    UNROLLED for (int p = 0; p < panels; p++) {
+      store(c + r * c_row + p * c_panel, sums[r][p]);
+    }
+  }
+}
+
+typedef void tile_function(const rille_product *whole, int64_t row, int64_t panel,
+                           fetcher fetchers[2]);
+
+/* A function for each shape, so that each gets all the registers. */
+#define TILE(rows, panels)                                                                         \
+  static void tile_##rows##_##panels(const rille_product *whole, int64_t row, int64_t panel,       \
+                                     fetcher fetchers[2]) {                                        \
+    if ((rows) * (panels) <= ACCUMULATORS) {                                                       \
+      tile(rows, panels, whole, row, panel, fetchers);                                             \
+    }                                                                                              \
+  }
+#define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)
+#define TILE_NAMES(rows)                                                                           \
+  { tile_##rows##_1, tile_##rows##_2, tile_##rows##_3, tile_##rows##_4 }
+
+/* clang-format off */
+TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
+
+static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS] = {
+    TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), TILE_NAMES(5), TILE_NAMES(6)};
+/* clang-format on */
+
+/* Rows go in nearly equal strips: 16 as 6, 5 and 5, since 4 would leave the multipliers idle. */
+static void multiply(const rille_product *whole) {
+  if (whole->rows == 0) {
+    return;
+  }
+  const int64_t strips = rille_parts(whole->rows, RILLE_TILE_ROWS);
+  const int64_t low = whole->rows / strips;
+  const int64_t taller = whole->rows % strips;
+  const int64_t width = rille_min(RILLE_TILE_PANELS, ACCUMULATORS / (low + (taller > 0)));
+  fetcher fetchers[2];
+  for (int i = 0; i < 2; i++) {
+    const rille_ahead ahead = whole->ahead[i];
+    fetchers[i] = (fetcher){ahead.start, ahead.start + (uintptr_t)ahead.bytes, ahead, 0};
+    if (ahead.pieces > 0) {
+      const int64_t stops =
+          strips * rille_parts(whole->panels, width) * rille_parts(whole->depth, STRETCH);
+      fetchers[i].lines =
+          rille_parts(ahead.pieces * rille_parts(ahead.bytes, LINE), rille_max(stops, 1));
+    }
+  }
+  for (int64_t panel = 0; panel < whole->panels; panel += width) {
+    const int64_t panels = rille_min(width, whole->panels - panel);
+    for (int64_t strip = 0, row = 0; strip < strips; strip++) {
+      const int64_t rows = low + (strip < taller);
+      tiles[rows - 1][panels - 1](whole, row, panel, fetchers);
+      row += rows;
+    }
+  }
+}
+
+static double exercise(int64_t rounds) {
+  enum { CHAINS = ACCUMULATORS < 16 ? ACCUMULATORS : 16 };
+  volatile float unknown = 0;
+  const lanes factor = all(unknown);
+  lanes sums[CHAINS];
+  UNROLLED for (int i = 0; i < CHAINS; i++) {
+    float distinct[RILLE_LANES]; /* or the compiler would compute one part and copy it */
+    for (int lane = 0; lane < RILLE_LANES; lane++) {
+      distinct[lane] = unknown;
+    }
+    sums[i] = load(distinct);
+  }
+  for (int64_t round = 0; round < rounds; round++) {
+    UNROLLED for (int i = 0; i < CHAINS; i++) {
+      sums[i] = fused(factor, factor, sums[i]);
+    }
+  }
+  UNROLLED for (int i = 0; i < CHAINS; i++) {
+    unknown = total(sums[i]);
+  }
+  return (double)rounds * CHAINS * RILLE_LANES * 2;
+}
+
+#endif

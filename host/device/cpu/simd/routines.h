@@ -1,0 +1,92 @@
+/* The inner loops of the fused kernels. One source (all_routines.h) is compiled for each
+ * instruction set, on vectors of 16 lanes whatever the registers' width, so all give the same
+ * bits. The plain C set is the tests' reference and runs anywhere. */
+#ifndef RILLE_DEVICE_CPU_SIMD_ROUTINES_H
+#define RILLE_DEVICE_CPU_SIMD_ROUTINES_H
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { RILLE_LANES = 16, RILLE_TILE_ROWS = 6, RILLE_TILE_PANELS = 4 };
+
+/** Memory to bring into the cache while a product runs: pieces of `bytes`, `stride` apart. */
+typedef struct rille_ahead {
+  uintptr_t start;
+  int64_t pieces, bytes, stride;
+} rille_ahead;
+
+/** C [rows, panels of 16] = start + A [rows, depth] times B [depth, panels of 16]. Each element is
+ *  one chain of fused multiply-adds in the order of depth, so a product cut along depth and
+ *  continued with `start` = `c` gives the same bits. Strides count floats. */
+typedef struct rille_product {
+  int64_t rows, panels, depth;
+  const float *a;
+  int64_t a_row, a_step;
+  const float *b;
+  int64_t b_panel, b_step;
+  float *c;
+  int64_t c_row, c_panel;
+  const float *start; /* NULL for zero; its panels lie as C's do */
+  int64_t start_row;
+  rille_ahead ahead[2];
+} rille_product;
+
+typedef struct rille_adamw_step {
+  float grad_scale, beta1, beta1_rest, beta2, beta2_rest, eps;
+  float decay;         /* 1 - lr * weight_decay */
+  float step_size;     /* lr / (1 - beta1^step) */
+  float inverse_bias2; /* 1 / sqrt(1 - beta2^step) */
+} rille_adamw_step;
+
+/** What the gradient of a row of logits needs of its softmax and of the loss. */
+typedef struct rille_softmax_row {
+  float scale, logsumexp, entropy, logprob_grad, entropy_grad;
+} rille_softmax_row;
+
+typedef struct rille_routines {
+  const char *name;
+  int accumulators; /* vectors of 16 that a tile holds in registers */
+  void (*multiply)(const rille_product *product);
+  /** Transposes 16 by 16. */
+  void (*transpose)(const float *from, int64_t from_row, float *to, int64_t to_row);
+  /** Runs `rounds` of fused multiply-adds on registers alone; gives the operations done. */
+  double (*exercise)(int64_t rounds);
+
+  float (*dot)(const float *a, const float *b, int64_t count);
+  /** y = x * scale */
+  void (*scale)(const float *x, float scale, float *y, int64_t count);
+  /** y += x * scale */
+  void (*add_scaled)(const float *x, float scale, float *y, int64_t count);
+  /** y = x * scale * weight */
+  void (*normalize)(const float *x, float scale, const float *weight, float *y, int64_t count);
+  /** The gradient for x, where `scale` is the inverse root mean square of x. */
+  void (*normalize_grad)(const float *x, float scale, const float *weight, const float *y_grad,
+                         float *x_grad, int64_t count);
+  /** sum += a * scale * b */
+  void (*add_product)(const float *a, float scale, const float *b, float *sum, int64_t count);
+  void (*rotate)(const float *x, const float *cos, const float *sin, float direction, float *y,
+                 int64_t pairs);
+  void (*swiglu)(const float *gate, const float *up, float *y, int64_t count);
+  void (*swiglu_grad)(const float *gate, const float *up, const float *y_grad, float *gate_grad,
+                      float *up_grad, int64_t count);
+  void (*adamw)(const rille_adamw_step *step, float *weight, const float *grad, float *mean,
+                float *variance, int64_t count);
+
+  /** Passes over NaN. */
+  float (*largest)(const float *x, int64_t count);
+  /** Gives the sum of e = exp(s), where s = (x - top) * scale. If they are not NULL, `y` gets each
+   *  e and `moment` the sum of e * s. */
+  float (*exponentiate)(const float *x, float top, float scale, float *y, float *moment,
+                        int64_t count);
+  /** Turns logits into their gradient, but for the chosen token's own term. */
+  void (*softmax_grad)(const rille_softmax_row *row, float *logits, int64_t count);
+  /** Turns scores into probabilities p, and their gradient g into p * (g - offset) * scale. */
+  void (*scores_grad)(float *scores, float *grad, float scale, float logsumexp, float offset,
+                      int64_t count);
+  /** The sum of the values that are at least `floor`, or if `counts`, their number. */
+  float (*total_from)(const float *x, float floor, bool counts, int64_t count);
+} rille_routines;
+
+extern const rille_routines rille_plain_routines, rille_avx2_routines, rille_avx512_routines,
+    rille_neon_routines;
+
+#endif

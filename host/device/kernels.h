@@ -1,0 +1,185 @@
+/* The arguments of every kernel. The kernel NAME receives a rille_NAME_args.
+ *
+ * The general kernels take tensors of any dtype, strides and layout. The fused ones take dense f32
+ * tensors and i32 indexes, and weights in the device's packed layout. A member marked "or absent"
+ * may have no storage. Indexes count from 0.
+ *
+ * Every sum runs in an order that the element's own position fixes, so that a row's result never
+ * depends on the other rows or on the number of threads. */
+#ifndef RILLE_DEVICE_KERNELS_H
+#define RILLE_DEVICE_KERNELS_H
+#include "device/backend.h"
+
+/* General kernels. The inputs of the first four arrive broadcast to the result's shape. */
+
+typedef struct rille_copy_args {
+  rille_tensor to, from;
+} rille_copy_args;
+
+typedef enum rille_unary {
+  RILLE_NEG,
+  RILLE_ABS,
+  RILLE_SIGN,
+  RILLE_FLOOR,
+  RILLE_CEIL,
+  RILLE_ROUND,
+  RILLE_EXP, /* from here on, integers give f32 */
+  RILLE_EXPM1,
+  RILLE_LOG,
+  RILLE_LOG1P,
+  RILLE_SQRT,
+  RILLE_RSQRT,
+  RILLE_TANH,
+  RILLE_SIGMOID,
+  RILLE_SIN,
+  RILLE_COS,
+  RILLE_ERF,
+  RILLE_ISFINITE, /* gives bool */
+} rille_unary;
+
+typedef struct rille_unary_args {
+  rille_tensor x, result;
+} rille_unary_args;
+
+typedef enum rille_binary {
+  RILLE_ADD,
+  RILLE_SUB,
+  RILLE_MUL,
+  RILLE_IDIV, /* this and MOD round towards minus infinity, as Lua does */
+  RILLE_MOD,
+  RILLE_MINIMUM,
+  RILLE_MAXIMUM,
+  RILLE_DIV, /* here and in POW, integers give f32 */
+  RILLE_POW,
+  RILLE_EQ, /* from here on, the result is bool */
+  RILLE_NE,
+  RILLE_LT,
+  RILLE_LE,
+  RILLE_GT,
+  RILLE_GE,
+} rille_binary;
+
+typedef struct rille_binary_args {
+  rille_tensor a, b, result;
+} rille_binary_args;
+
+typedef struct rille_where_args {
+  rille_tensor condition, a, b, result;
+} rille_where_args;
+
+/** The first five drop the last axis, and the others keep its size. Ties go to the lower index. */
+typedef enum rille_reduction {
+  RILLE_SUM,
+  RILLE_MAX,
+  RILLE_MIN,
+  RILLE_ARGMAX,
+  RILLE_ARGMIN,
+  RILLE_CUMSUM,
+  RILLE_ARGSORT,
+} rille_reduction;
+
+typedef struct rille_reduce_args {
+  rille_tensor x, result;
+} rille_reduce_args;
+
+/** gather: values[..., i, ...] = table[..., index[..., i, ...], ...], with i on `axis`.
+ *  scatter_add: the other way, adding to `table` in the order of i. */
+typedef struct rille_gather_args {
+  rille_tensor table, index, values;
+  int64_t axis;
+} rille_gather_args;
+
+/** Element i of the dense `to` becomes i, or draw i of the stream `key`. */
+typedef enum rille_sequence { RILLE_COUNT, RILLE_UNIFORM, RILLE_NORMAL } rille_sequence;
+
+typedef struct rille_sequence_args {
+  rille_tensor to;
+  int64_t key;
+} rille_sequence_args;
+
+/* Fused kernels. Leading axes are rows. */
+
+/** linear: y [M, N] = x [M, K] times the transpose of weight [N, K], plus bias [N] (or absent).
+ *  linear_input_grad: x = y times weight.
+ *  linear_weight_grad: weight = the transpose of y times x, added to it if `accumulate`. */
+typedef struct rille_linear_args {
+  rille_tensor x, weight, bias, y;
+  int64_t accumulate;
+} rille_linear_args;
+
+/** rms_norm: y = x / sqrt(mean(x^2) + eps) * weight, along the last axis.
+ *  rms_norm_grad: x_grad and weight_grad from y_grad. */
+typedef struct rille_rms_norm_args {
+  rille_tensor x, weight, y, y_grad, x_grad, weight_grad;
+  double eps;
+} rille_rms_norm_args;
+
+/** Turns the pairs (j, j + R) of each head of x [T, H, D] by the angles whose cos and sin are
+ *  [T, R], or back if `inverse`. Entries from 2R on are copied. */
+typedef struct rille_rope_args {
+  rille_tensor x, cos, sin, y;
+  int64_t inverse;
+} rille_rope_args;
+
+/** swiglu: y = gate * sigmoid(gate) * up. swiglu_grad: gate_grad and up_grad from y_grad. */
+typedef struct rille_swiglu_args {
+  rille_tensor gate, up, y, y_grad, gate_grad, up_grad;
+} rille_swiglu_args;
+
+/** Tokens in a page of the cache. */
+#define RILLE_PAGE_TOKENS 16
+
+/** A row of the `segments` tensor. The rows of q, k and v are the segments' new tokens in order. */
+typedef struct rille_segment {
+  int32_t parent;     /* an earlier row, or -1 */
+  int32_t position;   /* of its first token; not before the end of its parent */
+  int32_t length;     /* the cached tokens and then the new ones */
+  int32_t new_tokens; /* equal to `length` without a cache */
+  int32_t first_page; /* where its pages start in `pages` */
+} rille_segment;
+
+/** attention: each token of q [T, H, D] attends over k [T, G, D] and v [T, G, V] to its segment's
+ *  ancestors and to its segment, up to itself if `causal`, and less than `window` positions back
+ *  unless that is 0. Gives out [T, H, V] and logsumexp [T, H].
+ *  With a cache, k and v are first stored in it. The caches are [G, pages, RILLE_PAGE_TOKENS, D or
+ *  V rounded up to 16], and the order inside a page is the back end's own.
+ *  attention_grad: no cache; q_grad, k_grad and v_grad from out_grad and logsumexp_grad (or
+ *  absent). */
+typedef struct rille_attention_args {
+  rille_tensor q, k, v, segments, pages, key_cache, value_cache, out, logsumexp;
+  rille_tensor out_grad, logsumexp_grad, q_grad, k_grad, v_grad;
+  double scale;
+  int64_t window, causal;
+} rille_attention_args;
+
+/** logprobs: of the softmax of the first `vocabulary` of each row of logits [T, V], divided by
+ *  `temperature`: the log-prob of ids [T], the entropy and the log-sum-exp.
+ *  logprobs_grad: overwrites the logits with their gradient; entropy_grad may be absent. */
+typedef struct rille_logprobs_args {
+  rille_tensor logits, ids, logprobs, entropy, logsumexp, logprobs_grad, entropy_grad;
+  double temperature;
+  int64_t vocabulary;
+} rille_logprobs_args;
+
+/** Draws ids [T] from that same softmax, with the random bits of draws [T] (i64). The tokens in
+ *  banned [T, B] (or absent; -1 is none) go first, then those outside top_k (0 is off), top_p and
+ *  min_p, in that order. Temperature 0 takes the likeliest token. */
+typedef struct rille_sample_args {
+  rille_tensor logits, draws, banned, ids;
+  double temperature, top_p, min_p;
+  int64_t vocabulary, top_k;
+} rille_sample_args;
+
+/** One AdamW step, in place, on tensors of one layout. An absent grad is zero. */
+typedef struct rille_adamw_args {
+  rille_tensor weight, grad, mean, variance;
+  double lr, beta1, beta2, eps, weight_decay, grad_scale;
+  int64_t step;
+} rille_adamw_args;
+
+/** The sum of the squares of a dense or packed tensor, as a scalar. */
+typedef struct rille_sum_squares_args {
+  rille_tensor x, result;
+} rille_sum_squares_args;
+
+#endif

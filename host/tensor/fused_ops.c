@@ -1,0 +1,281 @@
+/* The fused ops of a transformer: the shapes that they take and give. */
+#include "core/arithmetic.h"
+#include "tensor/op.h"
+
+#include <inttypes.h>
+
+#define REQUIRE(condition, ...)                                                                    \
+  RILLE_TRY((condition) ? RILLE_OK : RILLE_FAIL(call->err, RILLE_ERR_SHAPE, __VA_ARGS__))
+
+/* An absent tensor fits any shape. */
+#define REQUIRE_SHAPE(member, like) RILLE_TRY(check_shape(&args->member, #member, like, call->err))
+
+static rille_status check_shape(const rille_tensor *tensor, const char *name, rille_tensor like,
+                                rille_error *err) {
+  if (tensor->storage != NULL && !rille_same_shape(tensor, &like)) {
+    return RILLE_FAIL(err, RILLE_ERR_SHAPE, "%s is %s, but must be %s", name, RILLE_SHAPE(tensor),
+                      RILLE_SHAPE(&like));
+  }
+  return RILLE_OK;
+}
+
+static rille_tensor vector(int64_t size) {
+  return (rille_tensor){.dtype = RILLE_F32, .axes = 1, .shape = {size}};
+}
+
+static rille_tensor with_columns(rille_tensor tensor, int64_t columns) {
+  tensor.axes = tensor.axes > 0 ? tensor.axes : 1;
+  tensor.shape[tensor.axes - 1] = columns;
+  return tensor;
+}
+
+static rille_status allocate(const rille_call *call, rille_tensor like, rille_tensor *result) {
+  return rille_tensor_allocate(call->device, &like, result, call->err);
+}
+
+static rille_status prepare_linear(const rille_call *call) {
+  rille_linear_args *args = call->arguments;
+  REQUIRE(rille_columns(&args->x) == args->weight.shape[1],
+          "inner sizes differ: x is %s and the weight %s", RILLE_SHAPE(&args->x),
+          RILLE_SHAPE(&args->weight));
+  REQUIRE_SHAPE(bias, vector(args->weight.shape[0]));
+  return allocate(call, with_columns(args->x, args->weight.shape[0]), &args->y);
+}
+
+static rille_status prepare_linear_input_grad(const rille_call *call) {
+  rille_linear_args *args = call->arguments;
+  REQUIRE_SHAPE(y, with_columns(args->y, args->weight.shape[0]));
+  return allocate(call, with_columns(args->y, args->weight.shape[1]), &args->x);
+}
+
+static rille_status prepare_linear_weight_grad(const rille_call *call) {
+  const rille_linear_args *args = call->arguments;
+  REQUIRE_SHAPE(x, with_columns(args->x, args->weight.shape[1]));
+  REQUIRE_SHAPE(y, with_columns(args->x, args->weight.shape[0]));
+  return RILLE_OK;
+}
+
+static rille_status prepare_rms_norm(const rille_call *call) {
+  rille_rms_norm_args *args = call->arguments;
+  REQUIRE_SHAPE(weight, vector(rille_columns(&args->x)));
+  return allocate(call, args->x, &args->y);
+}
+
+static rille_status prepare_rms_norm_grad(const rille_call *call) {
+  rille_rms_norm_args *args = call->arguments;
+  REQUIRE_SHAPE(weight, vector(rille_columns(&args->x)));
+  REQUIRE_SHAPE(y_grad, args->x);
+  RILLE_TRY(allocate(call, args->x, &args->x_grad));
+  return allocate(call, args->weight, &args->weight_grad);
+}
+
+static rille_status prepare_rope(const rille_call *call) {
+  rille_rope_args *args = call->arguments;
+  const rille_tensor *x = &args->x;
+  const rille_tensor *cos = &args->cos;
+  REQUIRE(x->axes == 3 && cos->axes == 2 && cos->shape[0] == x->shape[0] &&
+              2 * cos->shape[1] <= x->shape[2],
+          "x must be [tokens, heads, width] and cos [tokens, width / 2], not %s and %s",
+          RILLE_SHAPE(x), RILLE_SHAPE(cos));
+  REQUIRE_SHAPE(sin, *cos);
+  return allocate(call, *x, &args->y);
+}
+
+static rille_status prepare_swiglu(const rille_call *call) {
+  rille_swiglu_args *args = call->arguments;
+  REQUIRE_SHAPE(up, args->gate);
+  return allocate(call, args->gate, &args->y);
+}
+
+static rille_status prepare_swiglu_grad(const rille_call *call) {
+  rille_swiglu_args *args = call->arguments;
+  REQUIRE_SHAPE(up, args->gate);
+  REQUIRE_SHAPE(y_grad, args->gate);
+  RILLE_TRY(allocate(call, args->gate, &args->gate_grad));
+  return allocate(call, args->gate, &args->up_grad);
+}
+
+static rille_status check_attention(const rille_call *call) {
+  const rille_attention_args *args = call->arguments;
+  const rille_tensor *q = &args->q;
+  const rille_tensor *k = &args->k;
+  REQUIRE(q->axes == 3 && k->axes == 3 && k->shape[0] == q->shape[0] && k->shape[1] > 0 &&
+              q->shape[1] > 0 && q->shape[1] <= UINT16_MAX && q->shape[1] % k->shape[1] == 0 &&
+              k->shape[2] == q->shape[2] && k->shape[2] > 0,
+          "q and k must be [tokens, heads, width], with k's heads dividing q's, not %s and %s",
+          RILLE_SHAPE(q), RILLE_SHAPE(k));
+  REQUIRE_SHAPE(v, with_columns(*k, rille_max(rille_columns(&args->v), 1)));
+  REQUIRE(args->segments.axes == 2 &&
+              args->segments.shape[1] == sizeof(rille_segment) / sizeof(int32_t),
+          "segments must be [count, 5], not %s", RILLE_SHAPE(&args->segments));
+  REQUIRE(args->scale > 0 && args->window >= 0, "scale must be above 0, and window at least 0");
+  return RILLE_OK;
+}
+
+static rille_tensor cache_for(const rille_tensor *heads, int64_t pages) {
+  return (rille_tensor){
+      .axes = 4,
+      .shape = {heads->shape[1], pages, RILLE_PAGE_TOKENS, rille_round_up(heads->shape[2], 16)}};
+}
+
+static rille_tensor per_head(rille_tensor q) {
+  q.axes = 2;
+  return q;
+}
+
+static rille_status prepare_attention(const rille_call *call) {
+  rille_attention_args *args = call->arguments;
+  RILLE_TRY(check_attention(call));
+  const bool cached = args->pages.storage != NULL;
+  REQUIRE(cached == (args->key_cache.storage != NULL) &&
+              cached == (args->value_cache.storage != NULL),
+          "pages, key_cache and value_cache go together");
+  REQUIRE_SHAPE(key_cache, cache_for(&args->k, args->key_cache.shape[1]));
+  REQUIRE_SHAPE(value_cache, cache_for(&args->v, args->key_cache.shape[1]));
+  RILLE_TRY(allocate(call, with_columns(args->q, args->v.shape[2]), &args->out));
+  return allocate(call, per_head(args->q), &args->logsumexp);
+}
+
+static rille_status prepare_attention_grad(const rille_call *call) {
+  rille_attention_args *args = call->arguments;
+  RILLE_TRY(check_attention(call));
+  REQUIRE_SHAPE(out, with_columns(args->q, args->v.shape[2]));
+  REQUIRE_SHAPE(out_grad, args->out);
+  REQUIRE_SHAPE(logsumexp, per_head(args->q));
+  REQUIRE_SHAPE(logsumexp_grad, per_head(args->q));
+  RILLE_TRY(allocate(call, args->q, &args->q_grad));
+  RILLE_TRY(allocate(call, args->k, &args->k_grad));
+  return allocate(call, args->v, &args->v_grad);
+}
+
+static rille_status check_logits(const rille_call *call, const rille_tensor *logits,
+                                 int64_t vocabulary) {
+  REQUIRE(logits->axes == 2 && vocabulary >= 1 && vocabulary <= logits->shape[1] &&
+              vocabulary <= INT32_MAX,
+          "logits must be [tokens, at least %" PRId64 "], not %s", vocabulary, RILLE_SHAPE(logits));
+  return RILLE_OK;
+}
+
+static rille_status check_logprobs(const rille_call *call) {
+  const rille_logprobs_args *args = call->arguments;
+  RILLE_TRY(check_logits(call, &args->logits, args->vocabulary));
+  REQUIRE(args->temperature > 0, "the temperature must be above 0");
+  REQUIRE_SHAPE(ids, vector(args->logits.shape[0]));
+  return RILLE_OK;
+}
+
+static rille_status prepare_logprobs(const rille_call *call) {
+  rille_logprobs_args *args = call->arguments;
+  RILLE_TRY(check_logprobs(call));
+  const rille_tensor per_token = vector(args->logits.shape[0]);
+  RILLE_TRY(allocate(call, per_token, &args->logprobs));
+  RILLE_TRY(allocate(call, per_token, &args->entropy));
+  return allocate(call, per_token, &args->logsumexp);
+}
+
+static rille_status prepare_logprobs_grad(const rille_call *call) {
+  const rille_logprobs_args *args = call->arguments;
+  RILLE_TRY(check_logprobs(call));
+  REQUIRE_SHAPE(entropy, args->ids);
+  REQUIRE_SHAPE(logsumexp, args->ids);
+  REQUIRE_SHAPE(logprobs_grad, args->ids);
+  REQUIRE_SHAPE(entropy_grad, args->ids);
+  return RILLE_OK;
+}
+
+static rille_status prepare_sample(const rille_call *call) {
+  rille_sample_args *args = call->arguments;
+  RILLE_TRY(check_logits(call, &args->logits, args->vocabulary));
+  rille_tensor per_token = vector(args->logits.shape[0]);
+  REQUIRE_SHAPE(draws, per_token);
+  REQUIRE_SHAPE(banned, with_columns(args->logits, rille_columns(&args->banned)));
+  REQUIRE(args->temperature >= 0 && args->top_k >= 0 && args->top_p > 0 && args->top_p <= 1 &&
+              args->min_p >= 0 && args->min_p <= 1,
+          "temperature and top_k must be at least 0, top_p in (0, 1] and min_p in [0, 1]");
+  per_token.dtype = RILLE_I32;
+  return allocate(call, per_token, &args->ids);
+}
+
+static rille_status prepare_adamw(const rille_call *call) {
+  const rille_adamw_args *args = call->arguments;
+  REQUIRE_SHAPE(grad, args->weight);
+  REQUIRE_SHAPE(mean, args->weight);
+  REQUIRE_SHAPE(variance, args->weight);
+  const bool dense = rille_is_dense(&args->weight);
+  REQUIRE((args->grad.storage == NULL || rille_is_dense(&args->grad) == dense) &&
+              rille_is_dense(&args->mean) == dense && rille_is_dense(&args->variance) == dense,
+          "the gradient and moments must have the weight's layout; make them with empty_like");
+  REQUIRE(args->step >= 1 && args->eps > 0, "steps count from 1, and eps must be above 0");
+  return RILLE_OK;
+}
+
+static rille_status prepare_sum_squares(const rille_call *call) {
+  rille_sum_squares_args *args = call->arguments;
+  return allocate(call, (rille_tensor){.dtype = RILLE_F32}, &args->result);
+}
+
+#define IS(kind, member) RILLE_PARAMETER(ARGS, member, kind, 0)
+#define MAYBE(kind, member) RILLE_PARAMETER(ARGS, member, kind, RILLE_OPTIONAL)
+#define INTO(kind, member) RILLE_PARAMETER(ARGS, member, kind, RILLE_WRITTEN)
+#define MAYBE_INTO(kind, member) RILLE_PARAMETER(ARGS, member, kind, RILLE_OPTIONAL | RILLE_WRITTEN)
+#define GIVES(member) RILLE_PARAMETER(ARGS, member, RESULT, 0)
+#define OP(name, ...)                                                                              \
+  {                                                                                                \
+#name, #name, 0, prepare_##name, (const rille_parameter[]) {                                   \
+      __VA_ARGS__, {                                                                               \
+        0                                                                                          \
+      }                                                                                            \
+    }                                                                                              \
+  }
+
+const rille_op rille_fused_ops[] = {
+#define ARGS rille_linear_args
+    OP(linear, IS(DENSE, x), IS(WEIGHT, weight), MAYBE(DENSE, bias), GIVES(y)),
+    OP(linear_input_grad, IS(DENSE, y), IS(WEIGHT, weight), GIVES(x)),
+    OP(linear_weight_grad, IS(DENSE, y), IS(DENSE, x), INTO(WEIGHT, weight),
+       IS(BOOLEAN, accumulate)),
+#undef ARGS
+#define ARGS rille_rms_norm_args
+    OP(rms_norm, IS(DENSE, x), IS(DENSE, weight), IS(NUMBER, eps), GIVES(y)),
+    OP(rms_norm_grad, IS(DENSE, y_grad), IS(DENSE, x), IS(DENSE, weight), IS(NUMBER, eps),
+       GIVES(x_grad), GIVES(weight_grad)),
+#undef ARGS
+#define ARGS rille_rope_args
+    OP(rope, IS(DENSE, x), IS(DENSE, cos), IS(DENSE, sin), IS(BOOLEAN, inverse), GIVES(y)),
+#undef ARGS
+#define ARGS rille_swiglu_args
+    OP(swiglu, IS(DENSE, gate), IS(DENSE, up), GIVES(y)),
+    OP(swiglu_grad, IS(DENSE, y_grad), IS(DENSE, gate), IS(DENSE, up), GIVES(gate_grad),
+       GIVES(up_grad)),
+#undef ARGS
+#define ARGS rille_attention_args
+    OP(attention, IS(DENSE, q), IS(DENSE, k), IS(DENSE, v), IS(INDEXES, segments),
+       IS(NUMBER, scale), IS(INTEGER, window), IS(BOOLEAN, causal), MAYBE(INDEXES, pages),
+       MAYBE_INTO(DENSE, key_cache), MAYBE_INTO(DENSE, value_cache), GIVES(out), GIVES(logsumexp)),
+    OP(attention_grad, IS(DENSE, q), IS(DENSE, k), IS(DENSE, v), IS(INDEXES, segments),
+       IS(NUMBER, scale), IS(INTEGER, window), IS(BOOLEAN, causal), IS(DENSE, out),
+       IS(DENSE, logsumexp), IS(DENSE, out_grad), MAYBE(DENSE, logsumexp_grad), GIVES(q_grad),
+       GIVES(k_grad), GIVES(v_grad)),
+#undef ARGS
+#define ARGS rille_logprobs_args
+    OP(logprobs, IS(DENSE, logits), IS(INDEXES, ids), IS(NUMBER, temperature),
+       IS(INTEGER, vocabulary), GIVES(logprobs), GIVES(entropy), GIVES(logsumexp)),
+    OP(logprobs_grad, INTO(DENSE, logits), IS(INDEXES, ids), IS(NUMBER, temperature),
+       IS(INTEGER, vocabulary), IS(DENSE, entropy), IS(DENSE, logsumexp), IS(DENSE, logprobs_grad),
+       MAYBE(DENSE, entropy_grad)),
+#undef ARGS
+#define ARGS rille_sample_args
+    OP(sample, IS(DENSE, logits), IS(BITS, draws), IS(NUMBER, temperature), IS(INTEGER, vocabulary),
+       IS(INTEGER, top_k), IS(NUMBER, top_p), IS(NUMBER, min_p), MAYBE(INDEXES, banned),
+       GIVES(ids)),
+#undef ARGS
+#define ARGS rille_adamw_args
+    OP(adamw, INTO(WHOLE, weight), MAYBE(WHOLE, grad), INTO(WHOLE, mean), INTO(WHOLE, variance),
+       IS(INTEGER, step), IS(NUMBER, lr), IS(NUMBER, beta1), IS(NUMBER, beta2), IS(NUMBER, eps),
+       IS(NUMBER, weight_decay), IS(NUMBER, grad_scale)),
+#undef ARGS
+#define ARGS rille_sum_squares_args
+    OP(sum_squares, IS(WHOLE, x), GIVES(result)),
+#undef ARGS
+    {0},
+};

@@ -1,0 +1,104 @@
+#include "tensor/op.h"
+
+rille_status rille_replace_by_copy(rille_tensor *tensor, rille_dtype dtype, bool packed,
+                                   rille_error *err) {
+  rille_tensor copy = *tensor;
+  copy.dtype = dtype;
+  rille_device *device = tensor->storage->device;
+  RILLE_TRY(packed ? rille_tensor_allocate_packed(device, &copy, &copy, err)
+                   : rille_tensor_allocate(device, &copy, &copy, err));
+  const rille_status status = rille_copy(&copy, tensor, err);
+  rille_tensor_release(tensor);
+  *tensor = copy;
+  return status;
+}
+
+static bool has_layout(const rille_tensor *tensor, rille_kind kind) {
+  if (kind == RILLE_WEIGHT) {
+    return rille_is_packed(tensor);
+  }
+  return rille_is_dense(tensor) || (kind == RILLE_WHOLE && rille_is_packed(tensor));
+}
+
+static rille_status check_writable(const rille_tensor *tensor, const char *name, rille_error *err) {
+  for (int axis = 0; axis < tensor->axes; axis++) {
+    if (tensor->stride[axis] == 0 && tensor->shape[axis] > 1) {
+      return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "cannot write to %s, an expanded view", name);
+    }
+  }
+  return RILLE_OK;
+}
+
+static rille_status conform(rille_tensor *tensor, const rille_parameter *parameter,
+                            rille_error *err) {
+  const rille_kind kind = parameter->kind;
+  const bool written = (parameter->flags & RILLE_WRITTEN) != 0;
+  if (kind == RILLE_ANY) {
+    return written ? check_writable(tensor, parameter->name, err) : RILLE_OK;
+  }
+  const rille_dtype whole_type = kind == RILLE_BITS ? RILLE_I64 : RILLE_I32;
+  const rille_dtype dtype = kind >= RILLE_INDEXES ? whole_type : RILLE_F32;
+  if (tensor->dtype != dtype) {
+    return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "%s must be %s, not %s", parameter->name,
+                      rille_dtype_names[dtype], rille_dtype_names[tensor->dtype]);
+  }
+  if (has_layout(tensor, kind)) {
+    return RILLE_OK;
+  }
+  if (written) {
+    return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "%s is written in place, so it must be %s",
+                      parameter->name, kind == RILLE_WEIGHT ? "packed" : "contiguous");
+  }
+  return rille_replace_by_copy(tensor, dtype, kind == RILLE_WEIGHT, err);
+}
+
+/* The tensor that `parameter` holds; NULL if it is no tensor or is absent. */
+static rille_tensor *tensor_at(rille_arguments *arguments, const rille_parameter *parameter) {
+  rille_tensor *tensor = parameter->kind >= RILLE_ANY ? rille_argument(arguments, parameter) : NULL;
+  return tensor != NULL && tensor->storage != NULL ? tensor : NULL;
+}
+
+static rille_status prepare_and_compute(const rille_op *op, rille_arguments *arguments,
+                                        rille_error *err) {
+  rille_call call = {.arguments = arguments, .variant = op->variant, .err = err};
+  for (const rille_parameter *each = op->parameters; each->kind != RILLE_END; each++) {
+    rille_tensor *tensor = tensor_at(arguments, each);
+    if (tensor == NULL) {
+      continue;
+    }
+    if (call.device != NULL && call.device != tensor->storage->device) {
+      return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "%s is on %s, but an earlier argument on %s",
+                        each->name, tensor->storage->device->name, call.device->name);
+    }
+    call.device = tensor->storage->device;
+    RILLE_TRY(conform(tensor, each, err));
+  }
+  rille_kernel *kernel = call.device == NULL ? NULL : call.device->backend->find_kernel(op->kernel);
+  if (kernel == NULL) {
+    return RILLE_FAIL(err, RILLE_ERR_UNSUPPORTED, "%s has no %s kernel",
+                      call.device == NULL ? "this device" : call.device->name, op->kernel);
+  }
+  call.stream = call.device->stream;
+  RILLE_TRY(op->prepare(&call));
+  return kernel(&call);
+}
+
+rille_status rille_op_run(const rille_op *op, rille_arguments *arguments, rille_error *err) {
+  for (const rille_parameter *each = op->parameters; each->kind != RILLE_END; each++) {
+    rille_tensor *tensor = tensor_at(arguments, each);
+    if (tensor != NULL) {
+      *tensor = rille_tensor_retain(tensor);
+    }
+  }
+  const rille_status status = prepare_and_compute(op, arguments, err);
+  for (const rille_parameter *each = op->parameters; each->kind != RILLE_END; each++) {
+    rille_tensor *tensor = tensor_at(arguments, each);
+    if (tensor != NULL && (each->flags & RILLE_WRITTEN) != 0 && status == RILLE_OK) {
+      tensor->storage->version++;
+    }
+    if (tensor != NULL && (each->kind != RILLE_RESULT || status != RILLE_OK)) {
+      rille_tensor_release(tensor);
+    }
+  }
+  return status;
+}

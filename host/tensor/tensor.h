@@ -1,0 +1,55 @@
+/* Making, viewing and releasing tensors. Knows nothing of Lua; never prints, exits or jumps. */
+#ifndef RILLE_TENSOR_TENSOR_H
+#define RILLE_TENSOR_TENSOR_H
+#include "device/device.h"
+#include "tensor/dtype.h"
+
+/** No tensor, nor any axis of one, has more elements. It keeps size arithmetic inside 64 bits. */
+#define RILLE_MAX_ELEMENTS ((int64_t)1 << 40U)
+
+/** Gives `*out` new row-major storage with `like`'s dtype and shape and undefined contents. */
+RILLE_MUST_CHECK rille_status rille_tensor_allocate(rille_device *device, const rille_tensor *like,
+                                                    rille_tensor *out, rille_error *err);
+
+/** The same for a matrix, stored as the device's matmul wants its weights. */
+RILLE_MUST_CHECK rille_status rille_tensor_allocate_packed(rille_device *device,
+                                                           const rille_tensor *like,
+                                                           rille_tensor *out, rille_error *err);
+
+/** Sets all of the tensor's storage to zero. */
+RILLE_MUST_CHECK rille_status rille_tensor_clear(const rille_tensor *tensor, rille_error *err);
+
+/** Checks that a view whose shape, strides and offset came from a script lies in its storage. */
+RILLE_MUST_CHECK rille_status rille_tensor_check_view(const rille_tensor *view, rille_error *err);
+
+/** A second reference to the same view. */
+rille_tensor rille_tensor_retain(const rille_tensor *tensor);
+
+/** Drops the reference and leaves the tensor absent. Does nothing to an absent one. */
+void rille_tensor_release(rille_tensor *tensor);
+
+int64_t rille_elements(const rille_tensor *tensor);
+
+/** The size of the last axis, and how many such rows there are. A scalar is one row of one. */
+int64_t rille_columns(const rille_tensor *tensor);
+int64_t rille_rows(const rille_tensor *tensor);
+
+bool rille_same_shape(const rille_tensor *a, const rille_tensor *b);
+
+/** Its elements follow each other in memory, in row-major order. */
+bool rille_is_dense(const rille_tensor *tensor);
+
+/** It is a whole matrix in the device's weight layout. */
+bool rille_is_packed(const rille_tensor *tensor);
+
+/** The address of a dense or packed tensor's first element; NULL for an absent tensor. */
+void *rille_data(const rille_tensor *tensor);
+
+/** A shape as "[2, 3]", for messages. The text lasts until the end of the statement. */
+#define RILLE_SHAPE(tensor) rille_shape_text(tensor).text
+
+struct rille_shape_text {
+  char text[RILLE_MAX_AXES * 24];
+} rille_shape_text(const rille_tensor *tensor);
+
+#endif
