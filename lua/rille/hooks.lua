@@ -24,7 +24,7 @@ local M = {}
 --- The module that declares each family of hooks. It loads when one of them is first named.
 ---@type table<string, string>
 M.families = {
-  autograd = "rille.autograd",
+  autograd = "rille.autograd.hooks",
   data = "rille.rl.hooks",
   engine = "rille.engine.hooks",
   model = "rille.models.hooks",

@@ -1,5 +1,15 @@
 --- The library. Its fields load on first use, which keeps the start fast.
----@class rille
+---@class rille: rille.tensor
+---@field autograd rille.autograd
+---@field data rille.data
+---@field device rille.device
+---@field load fun(name: string, options?: rille.LoadOptions): rille.Model Loads a model from a folder
+--- or the hub.
+---@field nn rille.nn
+---@field no_grad fun(action?: function, ...): ... Calls `action` with autograd off.
+---@field optim rille.optim
+---@field rewards rille.rewards
+---@field safetensors rille.safetensors
 ---@field command fun(spec: rille.CommandSpec): table<string, any>, rille.Command Reads the command
 --- line and the recipe, checks the options and applies the features.
 ---@field errors rille.errors
@@ -15,16 +25,29 @@ local M = { version = "0.1.0" }
 --- Where each field comes from: a module, and the key in it if the field is not the whole module.
 ---@type table<string, string[]>
 local SOURCES = {
+  autograd = { "rille.autograd" },
   command = { "rille.run.command", "start" },
+  data = { "rille.data" },
+  device = { "rille.device" },
   errors = { "rille.errors" },
   feature = { "rille.run.feature", "declare" },
   fs = { "rille.fs" },
   hooks = { "rille.hooks" },
   json = { "rille.json" },
+  load = { "rille.models", "load" },
+  nn = { "rille.nn" },
+  no_grad = { "rille.autograd", "no_grad" },
+  optim = { "rille.optim" },
   random = { "rille.random" },
+  rewards = { "rille.rewards" },
   run = { "rille.run", "open" },
+  safetensors = { "rille.safetensors" },
   yaml = { "rille.yaml" },
 }
+for _, name in ipairs({ "arange", "cat", "empty", "empty_like", "full", "is_tensor", "ones", "rand",
+  "randn", "scope", "stack", "tensor", "where", "zeros", "zeros_like" }) do
+  SOURCES[name] = { "rille.tensor", name }
+end
 
 --- The run under way, if there is one.
 ---@return rille.Run?

@@ -1,0 +1,133 @@
+--- The backward pass. All its state is local, so an op's `backward` may start another.
+local create = require("rille.tensor.create")
+local host = require("rille.host.tensor")
+local mode = require("rille.autograd.mode")
+local ops = require("rille.tensor.ops")
+local poll = require("rille.poll")
+local scope = require("rille.host.scope")
+local shapes = require("rille.tensor.shapes")
+local tape_hooks = require("rille.autograd.hooks")
+
+--- The nodes that lead to `root`, latest first, and how many of their inputs each leaf is.
+---@param root rille.Node?
+---@return rille.Node[], table<rille.Tensor, integer>
+local function trace(root)
+  local nodes, seen, uses = { root }, {}, {}
+  for _, node in ipairs(nodes) do
+    if node.is_spent then
+      shapes.fail("backward: an earlier pass has freed what %s saved; give that one "
+        .. "{ keep_graph = true }", node.op.name)
+    end
+    for _, edge in pairs(node.needs) do
+      if edge.leaf then
+        uses[edge.leaf] = (uses[edge.leaf] or 0) + 1
+      elseif not seen[edge.node] then
+        seen[edge.node], nodes[#nodes + 1] = true, edge.node
+      end
+    end
+  end
+  table.sort(nodes, function(a, b) return a.order > b.order end)
+  return nodes, uses
+end
+
+--- Undoes broadcasting and promotion.
+---@param grad rille.Tensor
+---@param edge rille.Edge
+---@param name string
+---@return rille.Tensor
+local function fit(grad, edge, name)
+  local given = host.is_tensor(grad) and grad.shape or {}
+  local extra, summed = #given - #edge.shape, grad
+  for axis = 1, extra >= 0 and #given or 0 do
+    if given[axis] ~= 1 and (axis <= extra or edge.shape[axis - extra] == 1) then
+      summed = summed:sum(axis, true)
+    end
+  end
+  for _ = 1, extra do
+    summed = summed:squeeze(1)
+  end
+  if not (host.is_tensor(summed) and shapes.same(summed.shape, edge.shape)) then
+    shapes.fail("backward: %s gave %s as the gradient of a tensor %s", name,
+      host.is_tensor(grad) and shapes.text(given) or "a " .. type(grad), shapes.text(edge.shape))
+  end
+  return summed:to(edge.dtype)
+end
+
+---@param pending table<rille.Node, rille.Tensor[]>
+---@param edge rille.Edge
+---@param grad rille.Tensor
+local function pass_on(pending, edge, grad)
+  local leaf = edge.leaf
+  if leaf and leaf.grad then
+    ops.copy(leaf.grad, ops.add(leaf.grad, grad))
+  elseif leaf then
+    leaf.grad = create.empty_like(leaf):retain()
+    ops.copy(leaf.grad, grad)
+  else
+    pending[edge.node] = pending[edge.node] or {}
+    local earlier = pending[edge.node][edge.output]
+    pending[edge.node][edge.output] = host.view(earlier and ops.add(earlier, grad) or grad):retain()
+    if earlier then
+      earlier:free()
+    end
+  end
+end
+
+---@param node rille.Node
+---@param pending table<rille.Node, rille.Tensor[]>
+local function run_node(node, pending)
+  local _ <close> = scope.open()
+  local grads = pending[node]
+  pending[node] = nil
+  for output, held in pairs(grads) do
+    grads[output] = host.view(held) -- the scope's, so that it outlives the scope if it is stored
+    held:free()
+  end
+  if node.op.keeps_tensors ~= false then
+    scope.expose()
+  end
+  local results = { node.op.backward(node, table.unpack(grads, 1, node.results)) }
+  for i = 1, node.arguments do
+    if node.needs[i] and results[i] then
+      pass_on(pending, node.needs[i], fit(results[i], node.needs[i], node.op.name))
+    end
+  end
+end
+
+--- Adds the gradient of `root` to the `grad` of each tensor that it was computed from.
+---@param root rille.Tensor
+---@param seed? rille.Tensor The gradient of `root` itself, unless it is one number.
+---@param options? { keep_graph?: boolean } Lets a later pass go over the same ops.
+return function(root, seed, options)
+  if not root.requires_grad then
+    shapes.fail("backward: this tensor was not computed from any that requires a gradient")
+  elseif seed == nil and root:numel() ~= 1 then
+    shapes.fail("backward: %s is not one number; sum it, or give its gradient",
+      shapes.text(root.shape))
+  end
+  local _ <close> = mode.set(false)
+  local nodes, uses = trace(root.node)
+  local pending = {}
+  local edge = { node = root.node, output = root.output, leaf = not root.node and root or nil,
+    shape = root.shape, dtype = root.dtype }
+  pass_on(pending, edge, fit(create.operand(seed or 1, root):expand(root.shape), edge, "the seed"))
+  for _, node in ipairs(nodes) do
+    poll()
+    node.keeps_graph = options and options.keep_graph
+    if pending[node] then
+      run_node(node, pending)
+    end
+    if not node.keeps_graph then
+      node.is_spent, node.kept = true, nil
+    end
+    for i = 1, node.arguments do
+      local leaf = node.needs[i] and node.needs[i].leaf
+      if leaf then
+        uses[leaf] = uses[leaf] - 1
+        if uses[leaf] == 0 then
+          tape_hooks.grad_ready(leaf)
+        end
+      end
+    end
+  end
+end

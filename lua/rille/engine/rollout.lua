@@ -1,0 +1,234 @@
+--- Sampling: from prompts to groups of finished samples.
+local Cache = require("rille.engine.cache")
+local Scheduler = require("rille.engine.scheduler")
+local autograd = require("rille.autograd")
+local engine_hooks = require("rille.engine.hooks")
+local engine_options = require("rille.engine.options")
+local errors = require("rille.errors")
+local ops = require("rille.tensor.ops")
+local random = require("rille.random")
+local tensor = require("rille.tensor")
+
+--- Text, messages, token ids, or a table with `prompt_ids` whose other fields its group gets too.
+---@alias rille.Prompt string|table
+
+---@class rille.Sample: rille.rewards.Sample
+---@field prompt_ids integer[]
+---@field ids integer[] With the stop token.
+---@field logprobs number[] Of each of `ids`; 0 where the environment added it.
+---@field entropies number[] Likewise.
+---@field mask? integer[] 1 for a token that was drawn and 0 for one that was added, if any was.
+---@field advantage? number|number[]
+
+---@class rille.Group: rille.rewards.Group
+---@field prompt_ids integer[]
+---@field samples rille.Sample[]
+
+--- What the hook `engine.sample` needs besides the logits.
+---@class rille.Draw
+---@field samples rille.Sample[]
+---@field bits rille.Tensor 64 random bits for each.
+---@field banned? rille.Tensor [samples, stop tokens], with -1 where none is.
+---@field vocabulary integer
+---@field options rille.GenerateOptions
+
+---@class rille.Rollout
+---@field model rille.Model
+---@field options rille.GenerateOptions
+---@field stop_ids integer[]
+---@field is_stop table<integer, boolean>
+---@field longest_stop integer In bytes.
+local Rollout = {}
+Rollout.__index = Rollout
+
+function Rollout.new(model, options)
+  local self = { model = model, options = options, stop_ids = {}, is_stop = {}, longest_stop = 0 }
+  table.move(model.stop_ids, 1, #model.stop_ids, 1, self.stop_ids)
+  for _, token in ipairs(options.stop_ids) do
+    local id = math.tointeger(tonumber(token)) or model.tokenizer:token_id(token)
+    if not id or id < 0 or id >= model.vocabulary then
+      errors.usage("--stop-ids: %s is neither an id nor one token; --stop takes any text", token)
+    end
+    self.stop_ids[#self.stop_ids + 1] = id
+  end
+  for _, id in ipairs(self.stop_ids) do
+    self.is_stop[id] = true
+  end
+  for _, text in ipairs(options.stop) do
+    self.longest_stop = math.max(self.longest_stop, #text)
+  end
+  return setmetatable(self, Rollout)
+end
+
+---@param prompt rille.Prompt
+---@param place integer
+---@return rille.Group
+function Rollout:group_for(prompt, place)
+  local group = {}
+  if type(prompt) == "table" and prompt.prompt_ids then
+    for key, value in pairs(prompt) do
+      group[key] = value
+    end
+  elseif type(prompt) == "table" and type(prompt[1]) ~= "table" then
+    group.prompt_ids = prompt
+  else
+    group.prompt_ids = self.model.tokenizer:encode_prompt(prompt)
+  end
+  self.model:check_ids(group.prompt_ids, group.where and group.where .. ": the prompt" or "prompt " .. place)
+  group.samples = {}
+  return group
+end
+
+--- A sample's stream is named by its prompt's tokens, not by its place in the batch.
+---@param groups rille.Group[]
+---@param cache rille.Cache
+---@return rille.Request[]
+function Rollout:requests_for(groups, cache)
+  local options, requests = self.options, {}
+  local root = random.stream(options.seed or random.default:bits(), "sample", options.step or 0)
+  local drawn = options.drawn or {}
+  for _, group in ipairs(groups) do
+    local ids, key = group.prompt_ids, root.key
+    for _, id in ipairs(ids) do
+      key = random.stream(key, id).key
+    end
+    local prefix = #ids > 1 and engine_hooks.prefix(cache, table.move(ids, 1, #ids - 1, 1, {})) or nil
+    for i = 1, options.group_size do
+      drawn[key] = (drawn[key] or 0) + 1
+      group.samples[i] = { prompt_ids = ids, ids = {}, logprobs = {}, entropies = {}, row = group.row,
+        answer = group.answer }
+      requests[#requests + 1] = { sample = group.samples[i], own = Cache.segment({ ids[#ids] }, prefix),
+        stream = random.stream(key, drawn[key]), drawn = 0, tail = "" }
+    end
+  end
+  return requests
+end
+
+---@param ready rille.Request[]
+---@return rille.Draw
+function Rollout:draw_for(ready)
+  local samples, bits, banned, bans = {}, {}, {}, false
+  for i, request in ipairs(ready) do
+    local is_short = request.drawn < self.options.min_new_tokens
+    samples[i], bits[i], banned[i], bans = request.sample, request.stream:bits(), {}, bans or is_short
+    for j, id in ipairs(self.stop_ids) do
+      banned[i][j] = is_short and id or -1
+    end
+  end
+  local device = self.model.device
+  return { samples = samples, options = self.options, vocabulary = self.model.vocabulary,
+    bits = tensor.tensor(bits, { dtype = "i64", device = device }),
+    banned = bans and tensor.tensor(banned, { dtype = "i32", device = device }) or nil }
+end
+
+--- One forward pass. Gives the next token of each ready request, its log-prob and the entropy.
+---@return integer[], number[], number[]
+function Rollout:pass(forest, ready, rows, cache)
+  local _ <close> = tensor.scope()
+  local batch, temperature = forest:batch(rows, self.model.device), self.options.temperature
+  local draw = self:draw_for(ready)
+  batch.cache, batch.samples = cache, draw.samples
+  local logits = engine_hooks.logits(self.model, batch)
+  local ids = engine_hooks.sample(logits, draw)
+  local logprobs, entropies = ops.logprobs(logits, ids, temperature > 0 and temperature or 1, draw.vocabulary)
+  return ids:to_list(), logprobs:to_list(), entropies:to_list()
+end
+
+local function append(request, id, logprob, entropy, mask)
+  local sample = request.sample
+  local at = #sample.ids + 1
+  sample.ids[at], sample.logprobs[at], sample.entropies[at] = id, logprob, entropy
+  table.insert(request.own.ids, id)
+  if sample.mask then
+    sample.mask[at] = mask
+  end
+end
+
+---@param request rille.Request
+---@param id integer
+---@return boolean
+function Rollout:completes_stop_text(request, id)
+  if self.longest_stop == 0 then
+    return false
+  end
+  local before, recent = #request.tail, request.tail .. self.model.tokenizer:token_bytes(id)
+  request.tail = recent:sub(-self.longest_stop)
+  for _, text in ipairs(self.options.stop) do
+    if recent:find(text, math.max(1, before - #text + 2), true) then
+      return request.drawn >= self.options.min_new_tokens
+    end
+  end
+  return false
+end
+
+--- Lets the environment answer a sample that has stopped. Tells whether the sample goes on.
+---@param request rille.Request
+---@return boolean
+function Rollout:take_turn(request)
+  local sample = request.sample
+  local added = self.options.turn and self.options.turn(sample)
+  if not added then
+    return false
+  end
+  local length = #sample.prompt_ids + #sample.ids
+  local fits = type(added) ~= "table" or length + #added < self.model.context
+  if not fits or request.drawn >= self.options.max_new_tokens then
+    sample.finish = "length"
+    return false
+  end
+  self.model:check_ids(added, "what the environment adds", length)
+  sample.mask, sample.finish, sample.text, request.tail = sample.mask or {}, nil, nil, ""
+  for at = #sample.mask + 1, #sample.ids do
+    sample.mask[at] = 1
+  end
+  for _, id in ipairs(added) do
+    append(request, id, 0.0, 0.0, 0)
+  end
+  return true
+end
+
+--- Adds a drawn token to its sample. Tells whether the sample goes on.
+---@param request rille.Request
+---@return boolean
+function Rollout:advance(request, id, logprob, entropy)
+  local sample = request.sample
+  append(request, id, logprob, entropy, 1)
+  request.drawn = request.drawn + 1
+  local stops = self.is_stop[id] or self:completes_stop_text(request, id)
+  if not stops and request.drawn < self.options.max_new_tokens
+    and #sample.prompt_ids + #sample.ids < self.model.context then
+    return true
+  end
+  local shown = table.move(sample.ids, 1, #sample.ids - (self.is_stop[id] and 1 or 0), 1, {})
+  sample.text = self.model.tokenizer:decode(shown, { skip_special = true })
+  sample.finish = stops and "stop" or "length"
+  return stops and self:take_turn(request)
+end
+
+---@param groups rille.Group[]
+---@param cache rille.Cache
+function Rollout:run(groups, cache)
+  local scheduler = Scheduler.new(self:requests_for(groups, cache), cache, self.options)
+  for forest, ready, rows in scheduler.plan, scheduler do
+    local ids, logprobs, entropies = self:pass(forest, ready, rows, cache)
+    for i, request in ipairs(ready) do
+      if not self:advance(request, ids[i], logprobs[i], entropies[i]) then
+        scheduler:remove(request)
+      end
+    end
+  end
+end
+
+---@param model rille.Model
+---@param prompts rille.Prompt[]
+---@param options rille.GenerateOptions
+---@return rille.Group[]
+return function(model, prompts, options)
+  local rollout, groups = Rollout.new(model, engine_options.complete(options)), {}
+  for place, prompt in ipairs(prompts) do
+    groups[place] = rollout:group_for(prompt, place)
+  end
+  local _ <close> = autograd.no_grad()
+  engine_hooks.cache(model, rollout.options, function(cache) rollout:run(groups, cache) end)
+  return groups
+end

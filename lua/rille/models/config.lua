@@ -1,0 +1,99 @@
+local errors = require("rille.errors")
+local json = require("rille.json")
+
+--- A model's config.json, or an object in it, read with checks.
+---@class rille.Config
+---@field values table<string, any>
+---@field path string
+---@field private prefix string
+local Config = {}
+Config.__index = Config
+
+local LARGEST_SIZE = 1 << 24
+
+---@param values any
+---@param path string
+---@param prefix? string The object's own key and a dot, for messages.
+---@return rille.Config
+function Config.new(values, path, prefix)
+  if not json.is_object(values) then
+    errors.fail("%s: %s must be a JSON object", path, prefix and prefix:sub(1, -2) or "the file")
+  end
+  return setmetatable({ values = values, path = path, prefix = prefix or "" }, Config)
+end
+
+--- A key's value; nil if it is absent or null.
+---@param key string
+---@return any
+function Config:get(key)
+  local value = self.values[key]
+  if value ~= json.null then
+    return value
+  end
+end
+
+--- Refuses the model because of one key.
+---@param key string
+---@param cause string
+function Config:refuse(key, cause)
+  local value = self:get(key)
+  errors.fail("%s: %s%s is %s; %s", self.path, self.prefix, key,
+    value == nil and "missing" or json.encode(value), cause)
+end
+
+---@param key string
+---@param default? number Without one, the key is required.
+---@return number value Above 0.
+function Config:number(key, default)
+  local value = self:get(key) == nil and default or self:get(key)
+  if type(value) ~= "number" or value <= 0 then
+    self:refuse(key, "it must be a number above 0")
+  end
+  return value
+end
+
+---@param key string
+---@param default? integer Without one, the key is required.
+---@param most? integer
+---@return integer
+function Config:size(key, default, most)
+  local value = math.tointeger(self:number(key, default))
+  if not value or value > (most or LARGEST_SIZE) then
+    self:refuse(key, ("it must be a whole number up to %d"):format(most or LARGEST_SIZE))
+  end
+  return value --[[@as integer]]
+end
+
+---@param key string
+---@param default? boolean
+---@return boolean
+function Config:flag(key, default)
+  local value = self:get(key)
+  if value ~= nil and type(value) ~= "boolean" then
+    self:refuse(key, "it must be true or false")
+  end
+  return value or value == nil and default == true
+end
+
+--- The object under a key, if there is one.
+---@param key string
+---@return rille.Config?
+function Config:object(key)
+  return self:get(key) ~= nil and Config.new(self:get(key), self.path, key .. ".") or nil
+end
+
+--- The token ids under a key that holds one or a list, if it is there.
+---@param key string
+---@return integer[]?
+function Config:ids(key)
+  local value = self:get(key)
+  local ids = value ~= nil and (json.is_array(value) and value or { value }) or nil
+  for _, id in ipairs(ids or {}) do
+    if math.type(id) ~= "integer" or id < 0 then
+      self:refuse(key, "it must be a token id or a list of them")
+    end
+  end
+  return ids
+end
+
+return Config

@@ -1,0 +1,107 @@
+local Config = require("rille.models.config")
+local cleanup = require("rille.cleanup")
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local json = require("rille.json")
+local safetensors = require("rille.safetensors")
+
+--- A model's weights and their companions in a Hugging Face folder.
+---@class rille.models.files
+local M = {}
+
+local WEIGHTS, INDEX = "/model.safetensors", "/model.safetensors.index.json"
+
+local COMPANIONS = { "generation_config.json", "tokenizer.json", "tokenizer_config.json",
+  "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja",
+  "chat_template.json" }
+local MORE_TEMPLATES = "additional_chat_templates"
+
+local function weight_paths(folder)
+  if fs.exists(folder .. WEIGHTS) then
+    return { folder .. WEIGHTS }
+  elseif not fs.exists(folder .. INDEX) then
+    errors.fail("%s has no model.safetensors, nor an index of shards", folder)
+  end
+  local index = Config.new(json.read(folder .. INDEX), folder .. INDEX)
+  local map = index:object("weight_map") or index:refuse("weight_map", "it lists the shards")
+  local paths, seen = {}, {}
+  for _, name in ipairs(json.keys(map.values)) do
+    local shard = map.values[name]
+    if type(shard) ~= "string" or shard:find("^/") or ("/" .. shard .. "/"):find("/%.%./") then
+      map:refuse(name, "it must name a file in the model's folder")
+    end
+    paths[#paths + 1], seen[shard] = not seen[shard] and folder .. "/" .. shard or nil, true
+  end
+  return paths
+end
+
+--- Fills every parameter from the folder. All files and names are checked before any is filled.
+---@param folder string
+---@param parameters rille.Tensor[]
+function M.read_weights(folder, parameters)
+  local files, file_of = {}, {}
+  local _ <close> = cleanup(function()
+    for _, file in ipairs(files) do
+      file:__close()
+    end
+  end)
+  for i, path in ipairs(weight_paths(folder)) do
+    files[i] = safetensors.open(path)
+    for _, name in ipairs(files[i].names) do
+      if file_of[name] then
+        errors.fail("%s: %s is in %s too", path, name, file_of[name].path)
+      end
+      file_of[name] = files[i]
+    end
+  end
+  local is_used = { ["lm_head.weight"] = true } -- a tied model may store it all the same
+  for _, parameter in ipairs(parameters) do
+    is_used[parameter.name] = file_of[parameter.name]
+      or errors.fail("%s: the weight %s is missing", folder, parameter.name)
+  end
+  for _, name in ipairs(json.keys(file_of)) do
+    if not is_used[name] and not name:find("rotary_emb%.inv_freq$") then
+      errors.fail("%s: config.json has no place for the weight %s", file_of[name].path, name)
+    end
+  end
+  for _, parameter in ipairs(parameters) do
+    file_of[parameter.name]:read_into(parameter.name, parameter)
+  end
+end
+
+local function companions_in(folder)
+  local names = table.move(COMPANIONS, 1, #COMPANIONS, 1, {})
+  local templates = folder .. "/" .. MORE_TEMPLATES
+  for _, name in ipairs(fs.is_folder(templates) and fs.list(templates) or {}) do
+    names[#names + 1] = MORE_TEMPLATES .. "/" .. name
+  end
+  return names
+end
+
+local DTYPE_NAMES = { f32 = "float32", bf16 = "bfloat16", f16 = "float16" }
+
+--- Writes a folder that transformers loads: the weights, and the source's config and tokenizer.
+---@param model rille.Model
+---@param folder string
+---@param dtype "f32"|"bf16"|"f16"
+function M.write(model, folder, dtype)
+  local config, entries = json.object(), {}
+  for _, key in ipairs(json.keys(model.config.values)) do
+    config[key] = model.config.values[key]
+  end
+  local name = DTYPE_NAMES[dtype] or errors.fail("a model is saved as f32, bf16 or f16, not %s", dtype)
+  config.torch_dtype, config.dtype = config.torch_dtype and name, name
+  for i, parameter in ipairs(model:parameters()) do
+    entries[i] = { name = parameter.name, tensor = parameter, dtype = dtype }
+  end
+  safetensors.write(folder .. WEIGHTS, entries)
+  for _, file in ipairs(companions_in(model.folder)) do
+    if fs.exists(model.folder .. "/" .. file) then
+      fs.make_folder(fs.parent(folder .. "/" .. file))
+      fs.write(folder .. "/" .. file, fs.read(model.folder .. "/" .. file))
+    end
+  end
+  fs.write(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
+end
+
+return M

@@ -1,0 +1,49 @@
+local functional = require("rille.nn.functional")
+local hooks = require("rille.hooks")
+local poll = require("rille.poll")
+local tensor = require("rille.tensor")
+
+--- The hooks of a model's forward pass, in sampling and in training alike.
+---@class rille.models.hooks
+local M = {}
+
+M.layer = hooks.declare("model.layer",
+  "layer, x, batch -> the layer's output. `layer.index` counts from 1",
+  ---@param layer rille.Module
+  ---@param x rille.Tensor
+  ---@param batch rille.Batch
+  ---@return rille.Tensor
+  function(layer, x, batch)
+    return layer(x, batch)
+  end)
+
+M.forward = hooks.declare("model.forward",
+  "model, batch -> the final hidden states of `batch.rows`, ready for the head",
+  ---@param model rille.Model
+  ---@param batch rille.Batch
+  ---@return rille.Tensor
+  function(model, batch)
+    local body, scale = model.network.model, model.network.rope.scale
+    local angles = batch.positions:to("f32"):unsqueeze(2) * model.frequencies
+    batch.cos, batch.sin = angles:cos() * scale, angles:sin() * scale
+    local x = body.embed_tokens(batch.ids)
+    for _, layer in ipairs(body.layers) do
+      poll()
+      local scope <close> = tensor.scope()
+      x = scope:keep(M.layer(layer, x, batch))
+    end
+    return body.norm(x:index_select(1, batch.rows))
+  end)
+
+M.score = hooks.declare("model.score",
+  "model, hidden, batch, temperature -> the log-probs of `batch.targets`, and the entropy",
+  ---@param model rille.Model
+  ---@param hidden rille.Tensor
+  ---@param batch rille.Batch
+  ---@param temperature number
+  ---@return rille.Tensor, rille.Tensor
+  function(model, hidden, batch, temperature)
+    return functional.token_logprobs(hidden, model.head, batch.targets, temperature, model.vocabulary)
+  end)
+
+return M

@@ -1,0 +1,162 @@
+local Config = require("rille.models.config")
+local errors = require("rille.errors")
+local files = require("rille.models.files")
+local forest = require("rille.engine.forest")
+local fs = require("rille.fs")
+local json = require("rille.json")
+local model_hooks = require("rille.models.hooks")
+local nn = require("rille.nn")
+local tensor = require("rille.tensor")
+
+--- Language models from Hugging Face folders.
+---@class rille.models
+local M = {}
+
+---@class rille.Model
+---@field folder string
+---@field config rille.Config
+---@field tokenizer rille.Tokenizer
+---@field network rille.Network
+---@field head rille.Tensor The output matrix, which may be the embedding.
+---@field frequencies rille.Tensor Of the rotary positions.
+---@field vocabulary integer The ids that have both a token and an output row.
+---@field context integer The most tokens in a prompt and its completion.
+---@field stop_ids integer[]
+---@field device string
+---@field private weights rille.Tensor[]
+local Model = {}
+Model.__index = Model
+
+local FAMILIES = require("rille.home") .. "/lua/rille/models/families"
+
+---@param config rille.Config
+---@return fun(config: rille.Config): rille.Network
+local function family_of(config)
+  if config:get("quantization_config") ~= nil then
+    errors.fail("%s: the weights are quantised; use the model's f32, bf16 or f16 release", config.path)
+  end
+  local names = {}
+  for i, file in ipairs(fs.list(FAMILIES)) do
+    names[i] = file:gsub("%.lua$", "")
+    if names[i] == config:get("model_type") then
+      return require("rille.models.families." .. names[i])
+    end
+  end
+  return config:refuse("model_type", "the supported architectures are " .. table.concat(names, ", "))
+end
+
+local function stop_ids_of(folder, config, tokenizer)
+  local path = folder .. "/generation_config.json"
+  return fs.exists(path) and Config.new(json.read(path), path):ids("eos_token_id")
+    or config:ids("eos_token_id") or { tokenizer.eos_id }
+end
+
+---@class rille.LoadOptions
+---@field offline? boolean Makes no request to the hub.
+---@field frozen? boolean The weights get no gradient.
+
+--- Loads a model onto the current device, with f32 weights.
+---@param name string A folder, or a name on the hub: `owner/name` or `owner/name@revision`.
+---@param options? rille.LoadOptions
+---@return rille.Model
+function M.load(name, options)
+  options = options or {}
+  local folder = require("rille.hub").resolve(name, { offline = options.offline })
+  local config = Config.new(json.read(folder .. "/config.json"), folder .. "/config.json")
+  local network = family_of(config)(config)
+  local tokenizer = require("rille.text.tokenizer").load(folder)
+  local head = (network.lm_head or network.model.embed_tokens).weight
+  local model = setmetatable({
+    folder = folder, config = config, tokenizer = tokenizer, network = network, head = head,
+    frequencies = tensor.tensor(network.rope.frequencies):retain(), weights = nn.parameters(network),
+    vocabulary = math.min(#head, tokenizer.size), context = network.rope.context,
+    stop_ids = stop_ids_of(folder, config, tokenizer), device = head.device,
+  }, Model)
+  model:restore(folder)
+  for _, weight in ipairs(model:parameters()) do
+    weight.requires_grad = not options.frozen
+  end
+  return model
+end
+
+function Model:__tostring()
+  local count = 0
+  for _, weight in ipairs(self.weights) do
+    count = count + weight:numel()
+  end
+  return ("Model %s, %.1fM parameters, from %s"):format(self.config:get("model_type"), count / 1e6,
+    self.folder)
+end
+
+--- Its weights, each once, in a fixed order. Each has the `name` that it has in files.
+---@return rille.Tensor[]
+function Model:parameters()
+  return table.move(self.weights, 1, #self.weights, 1, {})
+end
+
+--- Rises whenever a weight is written.
+---@return integer
+function Model:version()
+  local sum = 0
+  for _, weight in ipairs(self.weights) do
+    sum = sum + weight:version()
+  end
+  return sum
+end
+
+--- Writes the model as a Hugging Face folder.
+---@param folder string
+---@param options? { dtype?: "f32"|"bf16"|"f16" } f32, the default, keeps every bit.
+function Model:save(folder, options)
+  files.write(self, folder, options and options.dtype or "f32")
+end
+
+--- Takes its weights from a folder of the same architecture.
+---@param folder string
+function Model:restore(folder)
+  files.read_weights(folder, self.weights)
+end
+
+--- Checks that `ids` are this model's, and that they fit its context after `before` others.
+---@param ids any
+---@param what string Begins a message.
+---@param before? integer
+function Model:check_ids(ids, what, before)
+  if type(ids) ~= "table" or next(ids) ~= nil and ids[1] == nil or ids == json.null then
+    errors.fail("%s must be a list of token ids", what)
+  elseif #ids == 0 and not before then
+    errors.fail("%s has no tokens", what)
+  elseif #ids + (before or 1) > self.context then
+    errors.fail("%s has %d tokens, too many for the model's context of %d", what, #ids, self.context)
+  end
+  for _, id in ipairs(ids) do
+    if math.type(id) ~= "integer" or id < 0 or id >= self.vocabulary then
+      errors.fail("%s holds %s, which is no token id from 0 to %d", what, json.encode(id),
+        self.vocabulary - 1)
+    end
+  end
+end
+
+--- Samples completions. Nothing is recorded for autograd.
+---@param prompts rille.Prompt[]|string
+---@param options? rille.GenerateOptions
+---@return rille.Group[] groups One for each prompt, in order.
+function Model:generate(prompts, options)
+  return require("rille.engine.rollout")(self, type(prompts) == "string" and { prompts } or prompts --[[@as table]], options or {})
+end
+
+--- Scores samples, computing a prompt once for all the adjacent samples that have it. The results
+--- have one row for each token of each sample, in order, and are differentiable.
+---@param samples (rille.Sample|rille.Group)[] Each with `prompt_ids` and `ids`; or groups of them.
+---@param options? { temperature?: number } Divides the logits; 0 counts as 1.
+---@return rille.Tensor logprobs, rille.Tensor entropy, rille.Tensor hidden
+function Model:logprobs(samples, options)
+  local temperature = options and options.temperature or 1
+  local scope <close> = tensor.scope()
+  local batch = forest.for_scoring(self, forest.samples_of(samples))
+  local hidden = model_hooks.forward(self, batch)
+  local logprobs, entropy = model_hooks.score(self, hidden, batch, temperature == 0 and 1 or temperature)
+  return scope:keep(logprobs, entropy, hidden)
+end
+
+return M

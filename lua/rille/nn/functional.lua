@@ -1,0 +1,135 @@
+local autograd = require("rille.autograd")
+local host = require("rille.host.tensor")
+local matmul = require("rille.tensor.matmul")
+local ops = require("rille.tensor.ops")
+local poll = require("rille.poll")
+local tensor = require("rille.tensor")
+
+--- The fused, differentiable functions that models are made of.
+---@class rille.nn.functional
+local M = { linear = matmul.linear }
+
+--- Scales each vector along the last axis to a root mean square of 1, then by `weight`.
+---@type fun(x: rille.Tensor, weight: rille.Tensor, eps: number): rille.Tensor
+M.rms_norm = autograd.builtin("rms_norm", function(node, x, weight, eps)
+  node.eps = eps
+  node:save(x, weight)
+  return ops.rms_norm(x, weight, eps)
+end, function(node, grad)
+  local x, weight = node:saved()
+  return ops.rms_norm_grad(grad, x, weight, node.eps)
+end)
+
+--- Rotary positions: turns the pairs (j, j + R) of `x` [tokens, heads, width] by the angles whose
+--- `cos` and `sin` are [tokens, R].
+---@type fun(x: rille.Tensor, cos: rille.Tensor, sin: rille.Tensor): rille.Tensor
+M.rope = autograd.builtin("rope", function(node, x, cos, sin)
+  if node.needs[2] or node.needs[3] then
+    error("rope: cos and sin get no gradient; detach them", 0)
+  end
+  node:save(cos, sin)
+  return ops.rope(x, cos, sin, false)
+end, function(node, grad)
+  local cos, sin = node:saved()
+  return ops.rope(grad, cos, sin, true)
+end)
+
+--- gate * sigmoid(gate) * up.
+---@type fun(gate: rille.Tensor, up: rille.Tensor): rille.Tensor
+M.swiglu = autograd.builtin("swiglu", function(node, gate, up)
+  node:save(gate, up)
+  return ops.swiglu(gate, up)
+end, function(node, grad)
+  return ops.swiglu_grad(grad, node:saved())
+end)
+
+---@class rille.AttentionOptions
+---@field scale? number 1 / sqrt(width) by default.
+---@field window? integer A token sees less than this many positions back.
+---@field causal? boolean False lets a token see all of its segment.
+---@field pages? rille.Tensor With the two caches: the pages of segments that began earlier.
+---@field key_cache? rille.Tensor
+---@field value_cache? rille.Tensor
+
+local attention = autograd.builtin("attention", function(node, q, k, v, segments, options)
+  if options.pages and next(node.needs) then
+    error("attention: no gradient flows through a cache; call it inside rille.no_grad", 0)
+  end
+  local scale, window = options.scale or q:size(-1) ^ -0.5, options.window or 0
+  local causal = options.causal ~= false
+  local out, logsumexp = ops.attention(q, k, v, segments, scale, window, causal, options.pages,
+    options.key_cache, options.value_cache)
+  node.scale, node.window, node.causal = scale, window, causal
+  node:save(q, k, v, segments, out, logsumexp)
+  return out, logsumexp
+end, function(node, out_grad, logsumexp_grad)
+  local q, k, v, segments, out, logsumexp = node:saved()
+  return ops.attention_grad(q, k, v, segments, node.scale, node.window, node.causal, out, logsumexp,
+    out_grad or tensor.zeros_like(out), logsumexp_grad)
+end)
+
+--- Attention over a forest: each token sees its segment's ancestors and its segment up to itself.
+---@param q rille.Tensor [tokens, heads, width]
+---@param k rille.Tensor [tokens, key heads, width]
+---@param v rille.Tensor [tokens, key heads, value width]
+---@param segments rille.Tensor A forest's, from `rille.engine.forest`.
+---@param options? rille.AttentionOptions
+---@return rille.Tensor out, rille.Tensor logsumexp
+function M.attention(q, k, v, segments, options)
+  return attention(q, k, v, segments, options or {})
+end
+
+--- Logits exist for only as many tokens at once as fit in this.
+local LOGITS_AT_ONCE = 1 << 24
+
+--- Calls `action` for each run of tokens, with a function that cuts that run from a tensor.
+local function by_runs(tokens, weight, action)
+  local runs = -(-tokens // math.max(16, LOGITS_AT_ONCE // #weight))
+  local size = runs > 0 and 16 * -(-tokens // (16 * runs)) or 1
+  for first = 1, tokens, size do
+    poll()
+    local _ <close> = tensor.scope()
+    action(function(whole)
+      return whole and whole:narrow(1, first, math.min(size, tokens - first + 1))
+    end)
+  end
+end
+
+--- The log-prob of each of `ids` [tokens] and the entropy, under the softmax of the first
+--- `vocabulary` logits of `hidden` [tokens, width] and `weight`, divided by `temperature`. The
+--- backward pass computes the logits again, so that they never all exist at once.
+---@type fun(hidden: rille.Tensor, weight: rille.Tensor, ids: rille.Tensor, temperature: number, vocabulary: integer): rille.Tensor, rille.Tensor
+M.token_logprobs = autograd.builtin("token_logprobs",
+  function(node, hidden, weight, ids, temperature, vocabulary)
+    local results = {}
+    for i = 1, 3 do
+      results[i] = host.allocate({ #hidden }, "f32", hidden.device)
+    end
+    by_runs(#hidden, weight, function(run_of)
+      local logits = ops.linear(run_of(hidden), weight)
+      for i, part in ipairs({ ops.logprobs(logits, run_of(ids), temperature, vocabulary) }) do
+        ops.copy(run_of(results[i]), part)
+      end
+    end)
+    node.temperature, node.vocabulary = temperature, vocabulary
+    node:save(hidden, weight, ids, results[2], results[3])
+    return results[1], results[2]
+  end,
+  function(node, logprobs_grad, entropy_grad)
+    local hidden, weight, ids, entropy, logsumexp = node:saved()
+    local hidden_grad, weight_grad = host.allocate(hidden.shape, "f32", hidden.device), nil
+    logprobs_grad = logprobs_grad or tensor.zeros_like(entropy)
+    by_runs(#hidden, weight, function(run_of)
+      local grad = ops.linear(run_of(hidden), weight)
+      ops.logprobs_grad(grad, run_of(ids), node.temperature, node.vocabulary, run_of(entropy),
+        run_of(logsumexp), run_of(logprobs_grad), run_of(entropy_grad))
+      ops.copy(run_of(hidden_grad), ops.linear_input_grad(grad, weight))
+      if node.needs[2] then
+        weight_grad = matmul.add_weight_grad(node.needs[2], weight_grad, grad, run_of(hidden))
+        weight_grad = weight_grad and weight_grad:retain()
+      end
+    end)
+    return hidden_grad, weight_grad
+  end)
+
+return M

@@ -1,0 +1,199 @@
+local advantage = require("rille.rl.advantage")
+local engine_options = require("rille.engine.options")
+local errors = require("rille.errors")
+local hooks = require("rille.hooks")
+local inputs = require("rille.rl.inputs")
+local tokens = require("rille.rl.tokens")
+
+--- The stages of an RL step, in order. The defaults are GRPO, as TRL has it.
+---@class rille.rl.hooks
+local M = {}
+
+---@class rille.Run
+---@field dataset rille.Dataset
+---@field cursor rille.data.Cursor
+---@field reward rille.Reward
+---@field encode function Turns a prompt into token ids.
+---@field drawn table<integer, integer> How many samples each prompt has had in this step.
+
+--- A micro-batch, as flat tensors with a row for each token of each sample. Columns that
+--- `rl.prepare` gives are here too.
+---@class rille.LossBatch
+---@field samples rille.Sample[]
+---@field update integer Which update on this rollout it belongs to, from 1.
+---@field logprobs rille.Tensor Under the present weights; differentiable, as the next two are.
+---@field entropy rille.Tensor
+---@field hidden rille.Tensor
+---@field old_logprobs rille.Tensor Under the weights that sampled.
+---@field ref_logprobs? rille.Tensor Under the reference, if there is a KL term.
+---@field advantages rille.Tensor
+---@field mask rille.Tensor 1 where the policy drew the token, 0 where the environment added it.
+---@field sample_index rille.Tensor Which of `samples` a token belongs to, from 0.
+---@field weights rille.Tensor The loss is the sum of these times `rl.loss`; 0 where `mask` is.
+---@field [string] any
+
+M.rows = hooks.declare("data.rows", "count -> the next rows of the data",
+  ---@param count integer
+  ---@return table[]
+  function(count)
+    local rows = {}
+    for i, index in ipairs(hooks.run.cursor:take(count)) do
+      rows[i] = hooks.run.dataset:row(index)
+    end
+    return rows
+  end)
+
+M.prompt = hooks.declare("data.prompt", "row -> its prompt's token ids",
+  ---@param row table
+  ---@return integer[]
+  function(row)
+    return inputs.prompt_ids(hooks.run.dataset, row, hooks.run.encode)
+  end)
+
+M.turn = hooks.declare("rl.turn",
+  "sample that has stopped -> the ids that the environment adds, or nil to end it",
+  ---@param _ rille.Sample
+  ---@return integer[]?
+  function(_) end)
+
+M.rollout = hooks.declare("rl.rollout",
+  "prompts, each with `prompt_ids`, `row` and `answer` -> groups: the same with `samples`",
+  ---@param prompts table[]
+  ---@return rille.Group[]
+  function(prompts)
+    local run = hooks.run
+    local options = engine_options.from(run.options)
+    options.step, options.drawn, options.turn = run.step, run.drawn, M.turn
+    return run.models.policy:generate(prompts, options)
+  end)
+
+M.reward = hooks.declare("rl.reward", "groups -> groups, with each `sample.reward` set, or nil if unscored",
+  ---@param groups rille.Group[]
+  ---@return rille.Group[]
+  function(groups)
+    hooks.run.reward:score(groups)
+    return groups
+  end)
+
+M.select = hooks.declare("rl.select",
+  "groups: those kept so far, then the new ones -> those to keep, and whether to draw more",
+  ---@param groups rille.Group[]
+  ---@return rille.Group[], boolean
+  function(groups)
+    return groups, false
+  end)
+
+M.advantage = hooks.declare("rl.advantage",
+  "groups -> a list with, for each sample in order, a number or a list by token",
+  ---@param groups rille.Group[]
+  ---@return (number|number[])[]
+  function(groups)
+    if hooks.run.options.group_size < 2 then
+      errors.usage("GRPO compares the samples of one prompt, so --group-size must be at least 2")
+    end
+    return advantage.group_normalised(groups)
+  end)
+
+M.needs_gradient = hooks.declare("rl.needs_gradient",
+  "group -> false if no loss term reaches it: it is then not computed, but its tokens still count",
+  ---@param group rille.Group
+  ---@return boolean
+  function(group)
+    local options = hooks.run.options
+    for _, sample in ipairs(group.samples) do
+      local values = sample.advantage
+      for _, value in ipairs(type(values) == "table" and values or { values }) do
+        if value ~= 0 then
+          return true
+        end
+      end
+    end
+    return options.kl_coef ~= 0 or options.entropy_coef ~= 0
+  end)
+
+M.prepare = hooks.declare("rl.prepare",
+  "samples that need a gradient -> further columns of the batch, by name, each as rl.advantage gives",
+  ---@param samples rille.Sample[]
+  ---@return table<string, (number|number[])[]>
+  function(samples)
+    local run = hooks.run
+    if run.options.kl_coef == 0 then
+      return {}
+    end
+    run.models.reference = run.models.reference or inputs.model(run.options, true)
+    return { ref_logprobs = tokens.score(run.models.reference, samples, run.options) }
+  end)
+
+M.token_weights = hooks.declare("rl.token_weights",
+  "all samples of the update -> the weights of their tokens in the loss, as rl.advantage gives",
+  ---@param samples rille.Sample[]
+  ---@return (number|number[])[]
+  function(samples)
+    local weights, each = {}, 1 / math.max(1, tokens.count_live(samples))
+    for i = 1, #samples do
+      weights[i] = each
+    end
+    return weights
+  end)
+
+M.ratio = hooks.declare("rl.ratio", "batch -> each token's probability now, over that when it was drawn",
+  ---@param batch rille.LossBatch
+  ---@return rille.Tensor
+  function(batch)
+    return (batch.logprobs - batch.old_logprobs):exp()
+  end)
+
+M.clip_range = hooks.declare("rl.clip_range",
+  "batch -> how far below and how far above 1 the ratio may go: numbers or tensors",
+  ---@param _ rille.LossBatch
+  ---@return rille.Operand, rille.Operand
+  function(_)
+    return hooks.run.options.clip_range, hooks.run.options.clip_range
+  end)
+
+M.policy_loss = hooks.declare("rl.policy_loss",
+  "batch -> each token's clipped surrogate. It may set `batch.clipped`, for the metric",
+  ---@param batch rille.LossBatch
+  ---@return rille.Tensor
+  function(batch)
+    local ratio, low, high = M.ratio(batch), M.clip_range(batch)
+    local free = -batch.advantages * ratio
+    local bounded = -batch.advantages * ratio:clamp(1 - low, 1 + high)
+    batch.clipped = bounded:gt(free)
+    return bounded:where(batch.clipped, free)
+  end)
+
+M.kl = hooks.declare("rl.kl", "batch -> each token's estimate of the KL divergence from the reference",
+  ---@param batch rille.LossBatch
+  ---@return rille.Tensor
+  function(batch)
+    local difference = batch.ref_logprobs - batch.logprobs
+    return (difference:expm1() - difference) * M.ratio(batch)
+  end)
+
+M.loss = hooks.declare("rl.loss",
+  "batch -> each token's loss: the policy's, plus the KL term, less the entropy bonus",
+  ---@param batch rille.LossBatch
+  ---@return rille.Tensor
+  function(batch)
+    local options, loss = hooks.run.options, M.policy_loss(batch)
+    if options.kl_coef ~= 0 then
+      batch.kl = M.kl(batch)
+      loss = loss + options.kl_coef * batch.kl
+    end
+    return options.entropy_coef ~= 0 and loss - options.entropy_coef * batch.entropy or loss
+  end)
+
+M.reduce = hooks.declare("train.reduce",
+  "parameters, with their whole gradients on this rank -> nothing: the place to combine ranks",
+  ---@param _ rille.Tensor[]
+  function(_) end)
+
+M.update = hooks.declare("train.update", "optimizer -> the gradient's norm: clips and steps",
+  ---@param optimizer rille.AdamW
+  ---@return number
+  function(optimizer)
+    return optimizer:step()
+  end)
+
+return M

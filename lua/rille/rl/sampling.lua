@@ -1,0 +1,34 @@
+local engine_options = require("rille.engine.options")
+local inputs = require("rille.rl.inputs")
+
+--- Sampling for every row of a data set, outside training.
+---@class rille.rl.sampling
+local M = {}
+
+---@type rille.OptionGroup
+M.seed_options = {
+  title = "Seed",
+  { name = "seed", type = "integer", default = 42, help = "Decides the samples" },
+}
+
+--- Samples each row's group, and passes the groups on in order, some at a time.
+---@param model rille.Model
+---@param dataset rille.Dataset
+---@param options table<string, any> A command's.
+---@param take fun(groups: rille.Group[])
+function M.each_group(model, dataset, options, take)
+  local encode, sampling = inputs.encoder(options, model.tokenizer), engine_options.from(options)
+  sampling.drawn = {}
+  -- Several batches' worth, so that new samples can join as others finish.
+  local size = math.max(1, 4 * options.max_batch // options.group_size)
+  inputs.by_chunks(dataset, size, "sampling", function(rows)
+    local prompts = {}
+    for i, row in ipairs(rows) do
+      prompts[i] = { row = row, where = dataset:where(row), answer = dataset:answer(row),
+        prompt_ids = inputs.prompt_ids(dataset, row, encode) }
+    end
+    take(model:generate(prompts, sampling))
+  end)
+end
+
+return M

@@ -1,0 +1,61 @@
+--- Shapes and axes, as plain lists and numbers.
+---@class rille.tensor.shapes
+local M = {}
+
+--- Raises a message with no position: the handler adds that of the script which made the call.
+---@param format string
+---@param ... any
+function M.fail(format, ...)
+  error(format:format(...), 0)
+end
+
+--- A shape as "[2, 3]".
+---@param shape integer[]
+---@return string
+function M.text(shape)
+  return "[" .. table.concat(shape, ", ") .. "]"
+end
+
+---@param a integer[]
+---@param b integer[]
+---@return boolean
+function M.same(a, b)
+  for i = 1, math.max(#a, #b) do
+    if a[i] ~= b[i] then
+      return false
+    end
+  end
+  return true
+end
+
+--- A new list of sizes, from one list or from separate arguments.
+---@param first? integer|integer[]
+---@param ... integer
+---@return integer[]
+function M.from(first, ...)
+  return type(first) == "table" and table.move(first, 1, #first, 1, {}) or { first, ... }
+end
+
+--- Turns a subscript or axis that may count from -1 backwards into one from 1 to `count`.
+---@param place any
+---@param count integer
+---@param what string What is counted, for the message.
+---@param shape integer[]
+---@return integer
+function M.place(place, count, what, shape)
+  local whole = type(place) == "number" and math.tointeger(place)
+  if not whole or whole == 0 or whole > count or whole < -count then
+    M.fail("%s has no %s %s; they count from 1", M.text(shape), what, tostring(place))
+  end
+  return whole < 0 and count + 1 + whole or whole --[[@as integer]]
+end
+
+--- An axis of a shape, from 1.
+---@param shape integer[]
+---@param axis any
+---@return integer
+function M.axis(shape, axis)
+  return M.place(axis, #shape, "axis", shape)
+end
+
+return M

@@ -1,0 +1,35 @@
+-- Writes a checkpoint's model as a Hugging Face folder.
+local checkpoints = require("rille.run.checkpoints")
+local fs = require("rille.fs")
+local rille = require("rille")
+local terminal = require("rille.run.terminal")
+
+local options = rille.command({
+  name = "export",
+  summary = "Writes a folder that transformers loads, with the source's config and tokenizer.",
+  options = { {
+    title = "Export",
+    { name = "checkpoint", positional = true, required = true, metavar = "CHECKPOINT",
+      help = "A checkpoint, a run (for its newest checkpoint) or a model's folder" },
+    { name = "out", required = true, metavar = "FOLDER", help = "A new or empty folder" },
+    { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
+      help = "f32 keeps every bit; bf16 rounds small updates away" },
+  } },
+  hooks = {},
+})
+
+local source, out = options.checkpoint, options.out
+if not fs.is_folder(source) then
+  rille.errors.fail("%s: there is no such folder", source)
+elseif fs.exists(out) and (not fs.is_folder(out) or #fs.list(out) > 0) then
+  rille.errors.usage("--out %s already holds something; choose a new folder", out)
+end
+if not fs.exists(source .. "/config.json") then
+  local saved = checkpoints.list(source)
+  if #saved == 0 and not fs.is_folder(source .. "/policy") then
+    rille.errors.fail("%s is not a checkpoint, a run with one, or a model's folder", source)
+  end
+  source = checkpoints.read(saved[#saved] or source).path .. "/policy"
+end
+rille.load(source, { frozen = true }):save(out, { dtype = options.export_dtype })
+terminal.note(("exported %s to %s"):format(source, out))

@@ -1,0 +1,51 @@
+-- Samples completions of one prompt, or of each row of a data set.
+local engine_options = require("rille.engine.options")
+local inputs = require("rille.rl.inputs")
+local json = require("rille.json")
+local rille = require("rille")
+local sampling = require("rille.rl.sampling")
+local terminal = require("rille.run.terminal")
+
+local options = rille.command({
+  name = "generate",
+  summary = "Prints the completion of --prompt, or a JSON line for each sample of each row of --data.",
+  options = {
+    inputs.model_options,
+    { title = "Prompt", { name = "prompt", metavar = "TEXT", help = "In place of --data" } },
+    inputs.data_options, inputs.prompt_options, engine_options.sampling, sampling.seed_options,
+    engine_options.batching, inputs.device_options,
+  },
+  hooks = { "engine", "model", "op" },
+  check = function(given)
+    if (given.prompt == nil) == (given.data == nil) then
+      return "give either --prompt or --data"
+    elseif given.prompt and (given.limit or given.prompt_key) then
+      return "--limit and --prompt-key go with --data, not with --prompt"
+    end
+    return engine_options.check(given)
+  end,
+})
+
+if options.prompt then
+  local model = inputs.model(options, true)
+  local ids = inputs.encoder(options, model.tokenizer)(options.prompt, "--prompt")
+  local group = model:generate({ { prompt_ids = ids, where = "--prompt" } }, engine_options.from(options))[1]
+  for _, sample in ipairs(group.samples) do
+    local on_terminal = require("rille.host.system").is_terminal(1)
+    print(on_terminal and terminal.plain_lines(sample.text) or sample.text)
+  end
+  return
+end
+
+local dataset = inputs.dataset(options)
+dataset:check(function(row) return row.prompt_ids or dataset:prompt(row) end)
+sampling.each_group(inputs.model(options, true), dataset, options, function(groups)
+  terminal.status("")
+  for _, group in ipairs(groups) do
+    for _, sample in ipairs(group.samples) do
+      local line = json.object({ prompt_ids = sample.prompt_ids })
+      line.ids, line.text, line.logprobs, line.finish = sample.ids, sample.text, sample.logprobs, sample.finish
+      print(json.encode(line))
+    end
+  end
+end)

@@ -1,0 +1,55 @@
+-- Trains a model with GRPO: samples groups, and moves towards each group's better samples.
+local collect = require("rille.rl.collect")
+local cursor = require("rille.data.cursor")
+local engine_options = require("rille.engine.options")
+local inputs = require("rille.rl.inputs")
+local metrics = require("rille.rl.metrics")
+local rille = require("rille")
+local system = require("rille.host.system")
+local terminal = require("rille.run.terminal")
+local update = require("rille.rl.update")
+
+local GRPO = {
+  title = "GRPO",
+  { name = "prompts_per_step", type = "integer", default = 4, min = 1, live = true,
+    help = "Rows that each step samples for" },
+  { name = "shuffle", type = "boolean", default = true, help = "Shuffles the rows in each epoch" },
+  { name = "clip_range", type = "number", default = 0.2, min = 0, live = true,
+    help = "How far a token's probability ratio may move from 1" },
+  { name = "kl_coef", type = "number", default = 0, min = 0, live = true,
+    help = "Weighs a KL term against the model as it was; 0 loads no reference" },
+  { name = "entropy_coef", type = "number", default = 0, live = true, help = "Weighs an entropy bonus" },
+  { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
+    help = "Of the result in model/; bf16 rounds small updates away" },
+}
+
+local run = rille.run({
+  name = "grpo",
+  summary = "Trains a model with GRPO (arXiv:2402.03300).",
+  options = { inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.reward_options,
+    GRPO, engine_options.sampling, update.options, engine_options.batching, inputs.device_options },
+  defaults = { group_size = 8 },
+  check = function(options) return inputs.check(options) or engine_options.check(options) end,
+})
+local options = run.options
+
+local dataset = inputs.dataset(options)
+run.dataset = dataset
+run.reward = inputs.reward(options, dataset, function(row) return row.prompt_ids or dataset:prompt(row) end)
+run.cursor = run:track("data", cursor.new(dataset, { shuffle = options.shuffle, seed = options.seed }))
+
+local policy = run:track("policy", inputs.model(options))
+local optimizer = run:track("optimizer", update.optimizer(policy, options))
+run.models.policy, run.encode = policy, inputs.encoder(options, policy.tokenizer)
+
+run:loop(function()
+  local started = system.now()
+  local groups, summary = collect(run)
+  metrics.log_summary(run, summary)
+  metrics.log_samples(run, groups)
+  update.train(run, optimizer, groups)
+  run:log("tokens_per_second", summary.tokens / (system.now() - started))
+end)
+
+policy:save(run.folder .. "/model", { dtype = options.export_dtype })
+terminal.note(("the model is in %s/model"):format(run.folder))

@@ -1,0 +1,52 @@
+-- Prints the log-probs of given completions, from the training pass.
+local errors = require("rille.errors")
+local inputs = require("rille.rl.inputs")
+local json = require("rille.json")
+local rille = require("rille")
+local terminal = require("rille.run.terminal")
+local tokens = require("rille.rl.tokens")
+
+local options = rille.command({
+  name = "score",
+  summary = "For rows with prompt_ids and ids, or prompt and completion: a JSON line with logprobs.",
+  options = {
+    inputs.model_options, inputs.data_options, inputs.prompt_options,
+    {
+      title = "Scoring",
+      { name = "temperature", type = "number", default = 1, min = 0,
+        help = "Divides the logits; 0 counts as 1, as it does for greedy samples" },
+      { name = "micro_batch_tokens", type = "integer", default = 1024, min = 1,
+        help = "Tokens in one pass; it changes no result" },
+    },
+    inputs.device_options,
+  },
+  hooks = { "model", "op" },
+  check = inputs.check,
+})
+
+local dataset = inputs.dataset(options)
+dataset:check(function(row, where)
+  if row.ids == nil and type(dataset:column(row, "completion")) ~= "string" then
+    errors.fail("%s: completion must be a string", where)
+  end
+  return row.prompt_ids or dataset:prompt(row)
+end)
+local model = inputs.model(options, true)
+local encode = inputs.encoder(options, model.tokenizer)
+
+inputs.by_chunks(dataset, 256, "scoring", function(rows)
+  local samples = {}
+  for i, row in ipairs(rows) do
+    local prompt_ids, where = inputs.prompt_ids(dataset, row, encode), dataset:where(row)
+    local ids = row.ids or model.tokenizer:encode(row.completion, { add_special_tokens = false })
+    model:check_ids(prompt_ids, where .. ": the prompt")
+    model:check_ids(ids, where .. ": the completion", #prompt_ids)
+    samples[i] = { prompt_ids = prompt_ids, ids = ids }
+  end
+  for i, logprobs in ipairs(tokens.score(model, samples, options)) do
+    local line = json.object({ prompt_ids = samples[i].prompt_ids })
+    line.ids, line.logprobs = samples[i].ids, logprobs
+    terminal.status("")
+    print(json.encode(line))
+  end
+end)

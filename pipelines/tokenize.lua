@@ -1,0 +1,19 @@
+-- Prints the token ids of each row's prompt, as training would see them.
+local inputs = require("rille.rl.inputs")
+local json = require("rille.json")
+local rille = require("rille")
+
+local options = rille.command({
+  name = "tokenize",
+  summary = "Prints a JSON line with prompt_ids for each row.",
+  options = { inputs.model_options, inputs.data_options, inputs.prompt_options },
+  hooks = {},
+  check = inputs.check,
+})
+
+local dataset = inputs.dataset(options)
+local folder = require("rille.hub").resolve(options.model, { offline = options.offline, weights = false })
+local encode = inputs.encoder(options, require("rille.text.tokenizer").load(folder))
+for index = 1, #dataset do
+  print(json.encode({ prompt_ids = inputs.prompt_ids(dataset, dataset:row(index), encode) }))
+end
