@@ -51,7 +51,7 @@ end
 
 local function load_family(family)
   local module = M.families[family]
-  if module and package.searchpath(module, package.path) then
+  if module then
     require(module)
   end
 end
@@ -107,8 +107,7 @@ end
 --- The function that runs `patch` around `inner`, or alone if it is a replacement.
 local function link(patch, inner)
   local action = patch.action
-  local expose = patch.keeps_tensors and package.preload["rille.host.scope"]
-    and require("rille.host.scope").expose or function() end
+  local expose = patch.keeps_tensors and require("rille.host.scope").expose or function() end
   if patch.kind == "replace" then
     return function(...)
       expose()

@@ -12,6 +12,32 @@ function M.walk(out, ...)
   return { M.WALK, "--out", out, ... }
 end
 
+local grpo_inputs
+
+-- The arguments of a GRPO run of a tiny model into `out`: ten shuffled prompts, two a step. The
+-- schedule is constant, so that the rate does not depend on --steps.
+function M.grpo(out, ...)
+  if grpo_inputs == nil then
+    local rows = {}
+    for i = 1, 10 do
+      rows[i] = json.encode({ prompt = ("What is %d + %d?"):format(i, 2 * i), answer = 3 * i })
+    end
+    grpo_inputs = {
+      data = support.temp_file(".jsonl", table.concat(rows, "\n")),
+      reward = support.temp_file(".lua", "return function(sample) return sample.ids[1] % 7 end"),
+    }
+  end
+  return { "grpo", "--model", "tests/fixtures/models/llama", "--data", grpo_inputs.data,
+    "--reward", grpo_inputs.reward, "--prompts-per-step=2", "--group-size=4", "--max-new-tokens=8",
+    "--lr=1e-3", "--lr-schedule=constant", "--kl-coef=0.1", "--export-dtype=f32",
+    "--out", out, ... }
+end
+
+-- The bytes of a finished run's weights.
+function M.weights(out)
+  return fs.read(out .. "/model/model.safetensors")
+end
+
 -- Writes a feature from the text of its fields, which begins on line 2. Gives its path.
 function M.feature(name, fields, path)
   return support.write(path or support.temp_path(".lua"),
