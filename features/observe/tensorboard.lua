@@ -73,19 +73,21 @@ local function append(path, produce)
   check(file:flush())
 end
 
---- Replaces the run's event files by one with every step so far. The times of those steps are not
---- stored, so they are counted back from now.
+--- Empties the run's event files, and writes one with every step so far. The times of those steps
+--- are not stored, so they are counted back from now.
 local function rewrite(run)
   local folder, stamp = run.folder .. "/tensorboard", os.time()
   fs.make_folder(folder)
   for _, name in ipairs(fs.list(folder)) do
-    local earlier = name:match("^" .. PREFIX .. "(%d+)%.rille$")
+    local earlier = name:match("^" .. PREFIX .. "(%d+)%..*rille$")
     if earlier then
-      stamp = math.max(stamp, earlier + 1) -- a reader that is running takes up only later names
-      fs.remove_tree(folder .. "/" .. name)
+      -- A running TensorBoard moves on only to a later name, and never from a file that has gone.
+      stamp = math.max(stamp, earlier + 1)
+      fs.truncate(folder .. "/" .. name, 0)
     end
   end
-  local path, time = ("%s/%s%d.rille"):format(folder, PREFIX, stamp), os.time()
+  local host = require("rille.host.machine").identity() -- W&B follows only files that name it
+  local path, time = ("%s/%s%d.%s.rille"):format(folder, PREFIX, stamp, host), os.time()
   each_step(run, function(_, seconds) time = time - seconds end)
   append(path, function(write)
     write(opening(time))

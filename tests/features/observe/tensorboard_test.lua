@@ -49,11 +49,13 @@ local function decode(bytes)
   return fields
 end
 
--- The steps and values of each tag, in the run's only event file.
+-- The steps and values of each tag, in the run's last event file. The others must be empty.
 local function series(out)
   local names, found, at = fs.list(out .. "/tensorboard"), {}, 1
-  lu.assertEquals(#names, 1)
-  local bytes = fs.read(out .. "/tensorboard/" .. names[1])
+  for i = 1, #names - 1 do
+    lu.assertEquals(fs.size(out .. "/tensorboard/" .. names[i]), 0)
+  end
+  local bytes = fs.read(out .. "/tensorboard/" .. names[#names])
   while at <= #bytes do
     local length, length_sum, start = string.unpack("<I8I4", bytes, at)
     local event, sum, after = string.unpack("<c" .. length .. "I4", bytes, start)
@@ -66,7 +68,7 @@ local function series(out)
       table.insert(found[tag], { event[2][1], decode(value)[2][1] })
     end
   end
-  return found, names[1]
+  return found, names[#names]
 end
 
 local function assert_matches_metrics(out, steps)
