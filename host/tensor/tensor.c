@@ -147,7 +147,8 @@ static bool is_row_major(const rille_tensor *tensor) {
 }
 
 bool rille_is_dense(const rille_tensor *tensor) {
-  return tensor->storage->panel_columns == 0 && is_row_major(tensor);
+  return (tensor->storage->panel_columns == 0 && is_row_major(tensor)) ||
+         rille_elements(tensor) == 0;
 }
 
 bool rille_is_packed(const rille_tensor *tensor) {
