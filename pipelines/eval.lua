@@ -1,4 +1,5 @@
 -- Samples for each row, grades the samples, and prints the mean reward.
+local Prompts = require("rille.rl.prompts")
 local engine_options = require("rille.engine.options")
 local inputs = require("rille.rl.inputs")
 local json = require("rille.json")
@@ -9,16 +10,22 @@ local sampling = require("rille.rl.sampling")
 local options = rille.command({
   name = "eval",
   summary = "Prints a JSON line with the mean reward. A built-in task gives its held-out rows.",
-  options = { inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.reward_options,
-    engine_options.sampling, sampling.seed_options, engine_options.batching, inputs.device_options },
+  options = {
+    inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.reward_options,
+    engine_options.sampling, sampling.seed_options, engine_options.batching, inputs.device_options,
+  },
   hooks = { "engine", "model", "op" },
   check = function(given) return inputs.check(given) or engine_options.check(given) end,
 })
 
 local dataset = inputs.dataset(options, "test")
-local reward = inputs.reward(options, dataset, function(row) return row.prompt_ids or dataset:prompt(row) end)
+local reward = inputs.reward(options, dataset)
+local model = inputs.model(options, true)
+local prompts = Prompts.new(dataset, model.tokenizer, options)
+prompts:check(model, reward)
+
 local summary = metrics.summary()
-sampling.each_group(inputs.model(options, true), dataset, options, function(groups)
+sampling.each_group(model, prompts, options, function(groups)
   reward:score(groups)
   summary:add(groups)
 end)

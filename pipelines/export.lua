@@ -1,6 +1,7 @@
 -- Writes a checkpoint's model as a Hugging Face folder.
 local checkpoints = require("rille.run.checkpoints")
 local fs = require("rille.fs")
+local inputs = require("rille.rl.inputs")
 local rille = require("rille")
 local terminal = require("rille.run.terminal")
 
@@ -12,8 +13,7 @@ local options = rille.command({
     { name = "checkpoint", positional = true, required = true, metavar = "CHECKPOINT",
       help = "A checkpoint, a run (for its newest checkpoint) or a model's folder" },
     { name = "out", required = true, metavar = "FOLDER", help = "A new or empty folder" },
-    { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
-      help = "f32 keeps every bit; bf16 rounds small updates away" },
+    table.unpack(inputs.export_options),
   } },
   hooks = {},
 })

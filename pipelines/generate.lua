@@ -1,4 +1,5 @@
 -- Samples completions of one prompt, or of each row of a data set.
+local Prompts = require("rille.rl.prompts")
 local engine_options = require("rille.engine.options")
 local inputs = require("rille.rl.inputs")
 local json = require("rille.json")
@@ -8,7 +9,7 @@ local terminal = require("rille.run.terminal")
 
 local options = rille.command({
   name = "generate",
-  summary = "Prints the completion of --prompt, or a JSON line for each sample of each row of --data.",
+  summary = "Prints the completion of --prompt, or a JSON line for each sample of --data's rows.",
   options = {
     inputs.model_options,
     { title = "Prompt", { name = "prompt", metavar = "TEXT", help = "In place of --data" } },
@@ -28,23 +29,29 @@ local options = rille.command({
 
 if options.prompt then
   local model = inputs.model(options, true)
-  local ids = inputs.encoder(options, model.tokenizer)(options.prompt, "--prompt")
-  local group = model:generate({ { prompt_ids = ids, where = "--prompt" } }, engine_options.from(options))[1]
-  for _, sample in ipairs(group.samples) do
-    local on_terminal = require("rille.host.system").is_terminal(1)
+  local ids = Prompts.encoder(options, model.tokenizer)(options.prompt, "--prompt")
+  local prompt = { prompt_ids = ids, where = "--prompt" }
+  local on_terminal = require("rille.host.system").is_terminal(1)
+  for i, sample in ipairs(model:generate({ prompt }, engine_options.from(options))[1].samples) do
+    if options.group_size > 1 then
+      print(("--- sample %d ---"):format(i))
+    end
     print(on_terminal and terminal.plain_lines(sample.text) or sample.text)
   end
   return
 end
 
 local dataset = inputs.dataset(options)
-dataset:check(function(row) return row.prompt_ids or dataset:prompt(row) end)
-sampling.each_group(inputs.model(options, true), dataset, options, function(groups)
+local model = inputs.model(options, true)
+local prompts = Prompts.new(dataset, model.tokenizer, options)
+prompts:check(model)
+sampling.each_group(model, prompts, options, function(groups)
   terminal.status("")
   for _, group in ipairs(groups) do
     for _, sample in ipairs(group.samples) do
       local line = json.object({ prompt_ids = sample.prompt_ids })
-      line.ids, line.text, line.logprobs, line.finish = sample.ids, sample.text, sample.logprobs, sample.finish
+      line.ids, line.text = sample.ids, sample.text
+      line.logprobs, line.finish = sample.logprobs, sample.finish
       print(json.encode(line))
     end
   end

@@ -7,25 +7,34 @@ local terminal = require("rille.run.terminal")
 
 local options = rille.command({
   name = "grade",
-  summary = "For rows with completion and answer: a JSON line with reward, which is null if unscored.",
-  options = { inputs.reward_options, { title = "Data", inputs.data_options[1], inputs.data_options[2] } },
+  summary = "For rows with completion and answer: a JSON line with reward, null if it is unscored.",
+  options = { inputs.reward_options, { title = "Data", table.unpack(inputs.data_options, 1, 2) } },
   hooks = {},
   check = inputs.check,
 })
 
 local dataset = inputs.dataset(options)
-local reward = inputs.reward(options, dataset, function(row)
-  if type(dataset:column(row, "completion")) ~= "string" then
-    errors.fail("%s: completion must be a string", dataset:where(row))
-  end
-end)
+local reward = inputs.reward(options, dataset)
 
+local function group_of(row)
+  local where = dataset:where(row)
+  local sample = { text = inputs.completion(dataset, row), answer = dataset:answer(row), row = row }
+  for _, name in ipairs({ "finish", "ids", "prompt_ids", "logprobs" }) do
+    sample[name] = row[name] ~= json.null and row[name] or nil
+  end
+  sample.finish = sample.finish or "stop"
+  if sample.finish ~= "stop" and sample.finish ~= "length" then
+    errors.fail('%s: finish must be "stop" or "length", not %s', where, json.encode(sample.finish))
+  end
+  reward:check_answer(sample.answer, row, where)
+  return { row = row, where = where, prompt_ids = sample.prompt_ids, samples = { sample } }
+end
+
+dataset:check(function(row) group_of(row) end)
 inputs.by_chunks(dataset, 256, "grading", function(rows)
   local groups = {}
   for i, row in ipairs(rows) do
-    local sample = { text = row.completion, finish = row.finish or "stop", ids = row.ids,
-      prompt_ids = row.prompt_ids, answer = dataset:answer(row), row = row }
-    groups[i] = { row = row, where = dataset:where(row), samples = { sample } }
+    groups[i] = group_of(row)
   end
   reward:score(groups)
   terminal.status("")

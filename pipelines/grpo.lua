@@ -1,10 +1,10 @@
 -- Trains a model with GRPO: samples groups, and moves towards each group's better samples.
 local collect = require("rille.rl.collect")
-local cursor = require("rille.data.cursor")
 local engine_options = require("rille.engine.options")
 local inputs = require("rille.rl.inputs")
 local metrics = require("rille.rl.metrics")
 local rille = require("rille")
+local setup = require("rille.rl.setup")
 local system = require("rille.host.system")
 local terminal = require("rille.run.terminal")
 local update = require("rille.rl.update")
@@ -18,29 +18,23 @@ local GRPO = {
     help = "How far a token's probability ratio may move from 1" },
   { name = "kl_coef", type = "number", default = 0, min = 0, live = true,
     help = "Weighs a KL term against the model as it was; 0 loads no reference" },
-  { name = "entropy_coef", type = "number", default = 0, live = true, help = "Weighs an entropy bonus" },
-  { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
-    help = "Of the result in model/; bf16 rounds small updates away" },
+  { name = "entropy_coef", type = "number", default = 0, live = true,
+    help = "Weighs an entropy bonus" },
 }
 
 local run = rille.run({
   name = "grpo",
   summary = "Trains a model with GRPO (arXiv:2402.03300).",
-  options = { inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.reward_options,
-    GRPO, engine_options.sampling, update.options, engine_options.batching, inputs.device_options },
+  options = {
+    inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.reward_options, GRPO,
+    engine_options.sampling, update.options, engine_options.batching, inputs.export_options,
+    inputs.device_options,
+  },
   defaults = { group_size = 8 },
   check = function(options) return inputs.check(options) or engine_options.check(options) end,
 })
-local options = run.options
-
-local dataset = inputs.dataset(options)
-run.dataset = dataset
-run.reward = inputs.reward(options, dataset, function(row) return row.prompt_ids or dataset:prompt(row) end)
-run.cursor = run:track("data", cursor.new(dataset, { shuffle = options.shuffle, seed = options.seed }))
-
-local policy = run:track("policy", inputs.model(options))
-local optimizer = run:track("optimizer", update.optimizer(policy, options))
-run.models.policy, run.encode = policy, inputs.encoder(options, policy.tokenizer)
+local policy = setup(run)
+local optimizer = run:track("optimizer", update.optimizer(policy, run.options))
 
 run:loop(function()
   local started = system.now()
@@ -51,5 +45,5 @@ run:loop(function()
   run:log("tokens_per_second", summary.tokens / (system.now() - started))
 end)
 
-policy:save(run.folder .. "/model", { dtype = options.export_dtype })
+policy:save(run.folder .. "/model", { dtype = run.options.export_dtype })
 terminal.note(("the model is in %s/model"):format(run.folder))

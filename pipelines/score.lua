@@ -1,5 +1,5 @@
 -- Prints the log-probs of given completions, from the training pass.
-local errors = require("rille.errors")
+local Prompts = require("rille.rl.prompts")
 local inputs = require("rille.rl.inputs")
 local json = require("rille.json")
 local rille = require("rille")
@@ -8,7 +8,7 @@ local tokens = require("rille.rl.tokens")
 
 local options = rille.command({
   name = "score",
-  summary = "For rows with prompt_ids and ids, or prompt and completion: a JSON line with logprobs.",
+  summary = "For rows with prompt_ids and ids, or prompt and completion: a JSON line of logprobs.",
   options = {
     inputs.model_options, inputs.data_options, inputs.prompt_options,
     {
@@ -25,27 +25,27 @@ local options = rille.command({
 })
 
 local dataset = inputs.dataset(options)
-dataset:check(function(row, where)
-  if row.ids == nil and type(dataset:column(row, "completion")) ~= "string" then
-    errors.fail("%s: completion must be a string", where)
-  end
-  return row.prompt_ids or dataset:prompt(row)
-end)
 local model = inputs.model(options, true)
-local encode = inputs.encoder(options, model.tokenizer)
+local prompts = Prompts.new(dataset, model.tokenizer, options)
 
+local function sample_of(row)
+  local prompt_ids, where = prompts:ids(row), dataset:where(row)
+  local ids = row.ids ~= json.null and row.ids
+    or model.tokenizer:encode(inputs.completion(dataset, row), { add_special_tokens = false })
+  model:check_ids(prompt_ids, where .. ": the prompt")
+  model:check_ids(ids, where .. ": the completion", #prompt_ids)
+  return { prompt_ids = prompt_ids, ids = ids }
+end
+
+dataset:check(function(row) sample_of(row) end)
 inputs.by_chunks(dataset, 256, "scoring", function(rows)
   local samples = {}
   for i, row in ipairs(rows) do
-    local prompt_ids, where = inputs.prompt_ids(dataset, row, encode), dataset:where(row)
-    local ids = row.ids or model.tokenizer:encode(row.completion, { add_special_tokens = false })
-    model:check_ids(prompt_ids, where .. ": the prompt")
-    model:check_ids(ids, where .. ": the completion", #prompt_ids)
-    samples[i] = { prompt_ids = prompt_ids, ids = ids }
+    samples[i] = sample_of(row)
   end
   for i, logprobs in ipairs(tokens.score(model, samples, options)) do
     local line = json.object({ prompt_ids = samples[i].prompt_ids })
-    line.ids, line.logprobs = samples[i].ids, logprobs
+    line.ids, line.logprobs = json.array(samples[i].ids), json.array(logprobs)
     terminal.status("")
     print(json.encode(line))
   end

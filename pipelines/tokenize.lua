@@ -1,4 +1,6 @@
 -- Prints the token ids of each row's prompt, as training would see them.
+local Prompts = require("rille.rl.prompts")
+local hub = require("rille.hub")
 local inputs = require("rille.rl.inputs")
 local json = require("rille.json")
 local rille = require("rille")
@@ -12,8 +14,8 @@ local options = rille.command({
 })
 
 local dataset = inputs.dataset(options)
-local folder = require("rille.hub").resolve(options.model, { offline = options.offline, weights = false })
-local encode = inputs.encoder(options, require("rille.text.tokenizer").load(folder))
+local folder = hub.resolve(options.model, { offline = options.offline, weights = false })
+local prompts = Prompts.new(dataset, require("rille.text.tokenizer").load(folder), options)
 for index = 1, #dataset do
-  print(json.encode({ prompt_ids = inputs.prompt_ids(dataset, dataset:row(index), encode) }))
+  print(json.encode({ prompt_ids = prompts:ids(dataset:row(index)) }))
 end

@@ -33,7 +33,8 @@ function Cache.new(model, megabytes)
     floats = floats + layer.self_attn.cache_floats
   end
   local limit = math.floor(megabytes * 2 ^ 20 / (4 * floats * PAGE_TOKENS))
-  return setmetatable({ limit = limit, used = 0, capacity = 0, free = {}, idle = {}, layers = {} }, Cache)
+  local cache = { limit = limit, used = 0, capacity = 0, free = {}, idle = {}, layers = {} }
+  return setmetatable(cache, Cache)
 end
 
 --- A segment of which nothing is cached yet.
@@ -56,7 +57,8 @@ function Cache:split(segment, count)
     return pages > 0 and segment or nil
   end
   local front = Cache.segment(table.move(segment.ids, 1, count, 1, {}), segment.parent)
-  front.pages, front.cached = table.move(segment.pages, 1, pages, 1, {}), math.min(segment.cached, count)
+  front.pages = table.move(segment.pages, 1, pages, 1, {})
+  front.cached = math.min(segment.cached, count)
   front.users, front.is_kept = segment.users, segment.is_kept
   segment.ids = table.move(segment.ids, count + 1, #segment.ids, 1, {})
   segment.pages = table.move(segment.pages, pages + 1, #segment.pages, 1, {})
@@ -69,7 +71,7 @@ end
 ---@param segment rille.Segment
 ---@return integer
 function Cache.shortfall(segment)
-  return -(-#segment.ids // PAGE_TOKENS) - #segment.pages
+  return (#segment.ids + PAGE_TOKENS - 1) // PAGE_TOKENS - #segment.pages
 end
 
 --- Gives a segment the pages for all its ids, whatever the budget.

@@ -67,8 +67,8 @@ end
 function Forest:batch(rows, device)
   local ids, positions, segments, pages = {}, {}, {}, {}
   for _, part in ipairs(self.parts) do
-    local length = part.cached + part.count
-    append(segments, { part.parent and part.parent.index or -1, part.position, length, part.count, #pages })
+    local length, parent = part.cached + part.count, part.parent and part.parent.index or -1
+    append(segments, { parent, part.position, length, part.count, #pages })
     append(ids, part.ids, part.cached + 1, length)
     append(pages, part.pages or {})
     for position = part.position + part.cached, part.position + length - 1 do
@@ -99,8 +99,8 @@ function M.samples_of(list)
 end
 
 local function shares_prompt(sample, before)
-  return before ~= nil
-    and (sample.prompt_ids == before.prompt_ids or shapes.same(sample.prompt_ids, before.prompt_ids))
+  local ids, others = sample.prompt_ids, before and before.prompt_ids
+  return others ~= nil and (ids == others or shapes.same(ids, others))
 end
 
 --- The batch that scores every token of some samples. A sample's first token is scored from its
@@ -117,7 +117,9 @@ function M.for_scoring(model, samples)
       prompt = forest:add({ ids = sample.prompt_ids, count = #sample.prompt_ids, source = sample })
     end
     if #sample.ids > 0 then
-      local own = forest:add({ ids = sample.ids, count = #sample.ids - 1, parent = prompt, source = sample })
+      local own = forest:add({
+        ids = sample.ids, count = #sample.ids - 1, parent = prompt, source = sample,
+      })
       rows[#rows + 1] = own.parent.first_row + own.parent.count - 1
       for row = own.first_row, own.first_row + own.count - 1 do
         rows[#rows + 1] = row
@@ -126,7 +128,8 @@ function M.for_scoring(model, samples)
     end
   end
   local batch = forest:batch(rows, model.device)
-  batch.targets, batch.samples = tensor.tensor(targets, { dtype = "i32", device = model.device }), samples
+  batch.targets = tensor.tensor(targets, { dtype = "i32", device = model.device })
+  batch.samples = samples
   return batch
 end
 

@@ -15,6 +15,7 @@ local tensor = require("rille.tensor")
 ---@class rille.Sample: rille.rewards.Sample
 ---@field prompt_ids integer[]
 ---@field ids integer[] With the stop token.
+---@field text? string Once it has stopped; without the stop token and special tokens.
 ---@field logprobs number[] Of each of `ids`; 0 where the environment added it.
 ---@field entropies number[] Likewise.
 ---@field mask? integer[] 1 for a token that was drawn and 0 for one that was added, if any was.
@@ -23,6 +24,7 @@ local tensor = require("rille.tensor")
 ---@class rille.Group: rille.rewards.Group
 ---@field prompt_ids integer[]
 ---@field samples rille.Sample[]
+---@field answer? any
 
 --- What the hook `engine.sample` needs besides the logits.
 ---@class rille.Draw
@@ -74,7 +76,8 @@ function Rollout:group_for(prompt, place)
   else
     group.prompt_ids = self.model.tokenizer:encode_prompt(prompt)
   end
-  self.model:check_ids(group.prompt_ids, group.where and group.where .. ": the prompt" or "prompt " .. place)
+  local what = group.where and group.where .. ": the prompt" or "prompt " .. place
+  self.model:check_ids(group.prompt_ids, what)
   group.samples = {}
   return group
 end
@@ -92,13 +95,18 @@ function Rollout:requests_for(groups, cache)
     for _, id in ipairs(ids) do
       key = random.stream(key, id).key
     end
-    local prefix = #ids > 1 and engine_hooks.prefix(cache, table.move(ids, 1, #ids - 1, 1, {})) or nil
+    local shared = table.move(ids, 1, #ids - 1, 1, {})
+    local prefix = #shared > 0 and engine_hooks.prefix(cache, shared) or nil
     for i = 1, options.group_size do
       drawn[key] = (drawn[key] or 0) + 1
-      group.samples[i] = { prompt_ids = ids, ids = {}, logprobs = {}, entropies = {}, row = group.row,
-        answer = group.answer }
-      requests[#requests + 1] = { sample = group.samples[i], own = Cache.segment({ ids[#ids] }, prefix),
-        stream = random.stream(key, drawn[key]), drawn = 0, tail = "" }
+      group.samples[i] = {
+        prompt_ids = ids, ids = {}, logprobs = {}, entropies = {}, row = group.row,
+        answer = group.answer,
+      }
+      requests[#requests + 1] = {
+        sample = group.samples[i], own = Cache.segment({ ids[#ids] }, prefix),
+        stream = random.stream(key, drawn[key]), drawn = 0, tail = "",
+      }
     end
   end
   return requests
@@ -110,7 +118,8 @@ function Rollout:draw_for(ready)
   local samples, bits, banned, bans = {}, {}, {}, false
   for i, request in ipairs(ready) do
     local is_short = request.drawn < self.options.min_new_tokens
-    samples[i], bits[i], banned[i], bans = request.sample, request.stream:bits(), {}, bans or is_short
+    samples[i], bits[i], banned[i] = request.sample, request.stream:bits(), {}
+    bans = bans or is_short
     for j, id in ipairs(self.stop_ids) do
       banned[i][j] = is_short and id or -1
     end
@@ -125,12 +134,12 @@ end
 ---@return integer[], number[], number[]
 function Rollout:pass(forest, ready, rows, cache)
   local _ <close> = tensor.scope()
-  local batch, temperature = forest:batch(rows, self.model.device), self.options.temperature
-  local draw = self:draw_for(ready)
+  local batch, draw = forest:batch(rows, self.model.device), self:draw_for(ready)
+  local temperature = self.options.temperature > 0 and self.options.temperature or 1
   batch.cache, batch.samples = cache, draw.samples
   local logits = engine_hooks.logits(self.model, batch)
   local ids = engine_hooks.sample(logits, draw)
-  local logprobs, entropies = ops.logprobs(logits, ids, temperature > 0 and temperature or 1, draw.vocabulary)
+  local logprobs, entropies = ops.logprobs(logits, ids, temperature, draw.vocabulary)
   return ids:to_list(), logprobs:to_list(), entropies:to_list()
 end
 

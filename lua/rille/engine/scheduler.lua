@@ -20,6 +20,7 @@ local forest = require("rille.engine.forest")
 local Scheduler = {}
 Scheduler.__index = Scheduler
 
+--- A scheduler that runs the requests in their order.
 ---@param requests rille.Request[]
 ---@param cache rille.Cache
 ---@param options rille.GenerateOptions
@@ -29,7 +30,8 @@ function Scheduler.new(requests, cache, options)
   for i, request in ipairs(requests) do
     waiting[#requests + 1 - i] = request
   end
-  return setmetatable({ running = {}, waiting = waiting, cache = cache, options = options }, Scheduler)
+  local scheduler = { running = {}, waiting = waiting, cache = cache, options = options }
+  return setmetatable(scheduler, Scheduler)
 end
 
 --- Calls `action` on a request's segments, from its own up to the root.
@@ -105,8 +107,10 @@ function Scheduler:plan()
       local parent = segment.parent and include(segment.parent)
       local left = #segment.ids - segment.cached
       local count = math.min(left, self.options.prefill_tokens - batch.tokens)
-      local part = parent ~= false and (count > 0 or left == 0) and batch:add({ ids = segment.ids, cached = segment.cached,
-        count = count, parent = parent, pages = segment.pages, source = segment })
+      local part = parent ~= false and (count > 0 or left == 0) and batch:add({
+        ids = segment.ids, cached = segment.cached, count = count, parent = parent,
+        pages = segment.pages, source = segment,
+      })
       segment.cached = segment.cached + (part and count or 0)
       part_of[segment] = count == left and part
     end

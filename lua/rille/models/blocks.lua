@@ -1,3 +1,4 @@
+local json = require("rille.json")
 local nn = require("rille.nn")
 local rope = require("rille.models.rope")
 
@@ -109,7 +110,7 @@ end
 ---@param index integer From 1.
 ---@return integer?
 function M.qwen_window(config, index)
-  if not config:flag("use_sliding_window") or config:get("sliding_window") == nil then
+  if not config:flag("use_sliding_window") or config.values.sliding_window == json.null then
     return nil
   end
   local types, first = config:get("layer_types"), config:get("max_window_layers") or 28
@@ -120,7 +121,7 @@ function M.qwen_window(config, index)
     config:refuse("max_window_layers", "it must be a whole number")
   end
   local slides = kind == "sliding_attention" or types == nil and index > first
-  return slides and config:size("sliding_window") or nil
+  return slides and config:size("sliding_window", 4096) or nil
 end
 
 --- What a family's file gives: the weights, under their names in files, and the rotary settings.

@@ -11,6 +11,7 @@ Config.__index = Config
 
 local LARGEST_SIZE = 1 << 24
 
+--- Wraps a decoded JSON object.
 ---@param values any
 ---@param path string
 ---@param prefix? string The object's own key and a dot, for messages.
@@ -41,6 +42,7 @@ function Config:refuse(key, cause)
     value == nil and "missing" or json.encode(value), cause)
 end
 
+--- A key's number.
 ---@param key string
 ---@param default? number Without one, the key is required.
 ---@return number value Above 0.
@@ -52,6 +54,7 @@ function Config:number(key, default)
   return value
 end
 
+--- A key's whole number, above 0.
 ---@param key string
 ---@param default? integer Without one, the key is required.
 ---@param most? integer
@@ -64,6 +67,7 @@ function Config:size(key, default, most)
   return value --[[@as integer]]
 end
 
+--- A key's truth value.
 ---@param key string
 ---@param default? boolean
 ---@return boolean

@@ -23,7 +23,7 @@ local function weight_paths(folder)
     errors.fail("%s has no model.safetensors, nor an index of shards", folder)
   end
   local index = Config.new(json.read(folder .. INDEX), folder .. INDEX)
-  local map = index:object("weight_map") or index:refuse("weight_map", "it lists the shards")
+  local map = Config.new(index:get("weight_map"), index.path, "weight_map.")
   local paths, seen = {}, {}
   for _, name in ipairs(json.keys(map.values)) do
     local shard = map.values[name]
@@ -89,7 +89,8 @@ function M.write(model, folder, dtype)
   for _, key in ipairs(json.keys(model.config.values)) do
     config[key] = model.config.values[key]
   end
-  local name = DTYPE_NAMES[dtype] or errors.fail("a model is saved as f32, bf16 or f16, not %s", dtype)
+  local name = DTYPE_NAMES[dtype]
+    or errors.fail("a model is saved as f32, bf16 or f16, not %s", dtype)
   config.torch_dtype, config.dtype = config.torch_dtype and name, name
   for i, parameter in ipairs(model:parameters()) do
     entries[i] = { name = parameter.name, tensor = parameter, dtype = dtype }

@@ -43,7 +43,8 @@ M.score = hooks.declare("model.score",
   ---@param temperature number
   ---@return rille.Tensor, rille.Tensor
   function(model, hidden, batch, temperature)
-    return functional.token_logprobs(hidden, model.head, batch.targets, temperature, model.vocabulary)
+    return functional.token_logprobs(hidden, model.head, batch.targets, temperature,
+      model.vocabulary)
   end)
 
 return M

@@ -6,6 +6,7 @@ local fs = require("rille.fs")
 local json = require("rille.json")
 local model_hooks = require("rille.models.hooks")
 local nn = require("rille.nn")
+local random = require("rille.random")
 local tensor = require("rille.tensor")
 
 --- Language models from Hugging Face folders.
@@ -33,16 +34,18 @@ local FAMILIES = require("rille.home") .. "/lua/rille/models/families"
 ---@return fun(config: rille.Config): rille.Network
 local function family_of(config)
   if config:get("quantization_config") ~= nil then
-    errors.fail("%s: the weights are quantised; use the model's f32, bf16 or f16 release", config.path)
+    errors.fail("%s: the weights are quantised; use the model's f32, bf16 or f16 release",
+      config.path)
   end
-  local names = {}
-  for i, file in ipairs(fs.list(FAMILIES)) do
-    names[i] = file:gsub("%.lua$", "")
-    if names[i] == config:get("model_type") then
-      return require("rille.models.families." .. names[i])
-    end
+  local names, found = {}, nil
+  for _, file in ipairs(fs.list(FAMILIES)) do
+    local name = file:match("^(.*)%.lua$")
+    names[#names + 1], found = name, name == config:get("model_type") and name or found
   end
-  return config:refuse("model_type", "the supported architectures are " .. table.concat(names, ", "))
+  if not found then
+    config:refuse("model_type", "the supported architectures are " .. table.concat(names, ", "))
+  end
+  return (require("rille.models.families." .. found))
 end
 
 local function stop_ids_of(folder, config, tokenizer)
@@ -61,24 +64,27 @@ end
 ---@return rille.Model
 function M.load(name, options)
   options = options or {}
-  local folder = require("rille.hub").resolve(name, { offline = options.offline })
+  local hub = require("rille.hub")
+  local folder = hub.resolve(name, { offline = options.offline, weights = false })
   local config = Config.new(json.read(folder .. "/config.json"), folder .. "/config.json")
   local network = family_of(config)(config)
   local tokenizer = require("rille.text.tokenizer").load(folder)
   local head = (network.lm_head or network.model.embed_tokens).weight
   local model = setmetatable({
     folder = folder, config = config, tokenizer = tokenizer, network = network, head = head,
-    frequencies = tensor.tensor(network.rope.frequencies):retain(), weights = nn.parameters(network),
+    frequencies = tensor.tensor(network.rope.frequencies):retain(), device = head.device,
     vocabulary = math.min(#head, tokenizer.size), context = network.rope.context,
-    stop_ids = stop_ids_of(folder, config, tokenizer), device = head.device,
+    stop_ids = stop_ids_of(folder, config, tokenizer), weights = nn.parameters(network),
   }, Model)
-  model:restore(folder)
+  -- Only now, so that a model that is refused costs no download of its weights.
+  model:restore(hub.resolve(name, { offline = options.offline }))
   for _, weight in ipairs(model:parameters()) do
     weight.requires_grad = not options.frozen
   end
   return model
 end
 
+---@return string
 function Model:__tostring()
   local count = 0
   for _, weight in ipairs(self.weights) do
@@ -104,6 +110,18 @@ function Model:version()
   return sum
 end
 
+--- A digest of each weight's first row, which tells a model from a fine-tuned copy of it.
+---@return string
+function Model:fingerprint()
+  local key = 0
+  for _, weight in ipairs(self.weights) do
+    local _ <close> = tensor.scope()
+    local values = (weight:dim() > 1 and weight:detach():narrow(1, 1, 1) or weight):to_list()
+    key = random.stream(key, string.pack(("f"):rep(#values), table.unpack(values))).key
+  end
+  return ("%016x"):format(key)
+end
+
 --- Writes the model as a Hugging Face folder.
 ---@param folder string
 ---@param options? { dtype?: "f32"|"bf16"|"f16" } f32, the default, keeps every bit.
@@ -120,14 +138,15 @@ end
 --- Checks that `ids` are this model's, and that they fit its context after `before` others.
 ---@param ids any
 ---@param what string Begins a message.
----@param before? integer
+---@param before? integer Without it they are a prompt, which must leave room for one more.
 function Model:check_ids(ids, what, before)
   if type(ids) ~= "table" or next(ids) ~= nil and ids[1] == nil or ids == json.null then
     errors.fail("%s must be a list of token ids", what)
   elseif #ids == 0 and not before then
     errors.fail("%s has no tokens", what)
   elseif #ids + (before or 1) > self.context then
-    errors.fail("%s has %d tokens, too many for the model's context of %d", what, #ids, self.context)
+    errors.fail("%s has %d tokens, but the model's context of %d leaves room for %d", what, #ids,
+      self.context, self.context - (before or 1))
   end
   for _, id in ipairs(ids) do
     if math.type(id) ~= "integer" or id < 0 or id >= self.vocabulary then
@@ -142,7 +161,8 @@ end
 ---@param options? rille.GenerateOptions
 ---@return rille.Group[] groups One for each prompt, in order.
 function Model:generate(prompts, options)
-  return require("rille.engine.rollout")(self, type(prompts) == "string" and { prompts } or prompts --[[@as table]], options or {})
+  local list = type(prompts) == "table" and prompts or { prompts }
+  return require("rille.engine.rollout")(self, list, options or {})
 end
 
 --- Scores samples, computing a prompt once for all the adjacent samples that have it. The results
@@ -152,10 +172,11 @@ end
 ---@return rille.Tensor logprobs, rille.Tensor entropy, rille.Tensor hidden
 function Model:logprobs(samples, options)
   local temperature = options and options.temperature or 1
+  temperature = temperature == 0 and 1 or temperature
   local scope <close> = tensor.scope()
   local batch = forest.for_scoring(self, forest.samples_of(samples))
   local hidden = model_hooks.forward(self, batch)
-  local logprobs, entropy = model_hooks.score(self, hidden, batch, temperature == 0 and 1 or temperature)
+  local logprobs, entropy = model_hooks.score(self, hidden, batch, temperature)
   return scope:keep(logprobs, entropy, hidden)
 end
 

@@ -51,7 +51,7 @@ KINDS.yarn = { -- arXiv:2309.00071
   keys = "factor attention_factor beta_fast beta_slow truncate mscale mscale_all_dim",
   read = function(rope, facts)
     local function pair_that_turns(times)
-      return facts.width * math.log(facts.original / (2 * math.pi * times)) / math.log(facts.theta) / 2
+      return facts.width / 2 * math.log(facts.original / (2 * math.pi * times), facts.theta)
     end
     local low = pair_that_turns(rope:number("beta_fast", 32))
     local high = pair_that_turns(rope:number("beta_slow", 1))
@@ -66,7 +66,8 @@ KINDS.yarn = { -- arXiv:2309.00071
   end,
 }
 
-local ALWAYS_READ = "rope_type type rope_theta original_max_position_embeddings partial_rotary_factor"
+local ALWAYS_READ = "rope_type type rope_theta original_max_position_embeddings"
+  .. " partial_rotary_factor"
 
 --- Reads a model's rotary settings, in the old spelling or the new. A kind or key that would have
 --- to be ignored refuses the model.
@@ -77,12 +78,13 @@ function M.read(config, width)
   local rope = config:object("rope_scaling") or config:object("rope_parameters")
     or Config.new(json.object(), config.path)
   local key = rope:get("rope_type") ~= nil and "rope_type" or "type"
-  local kind = KINDS[rope:get(key) or "default"]
+  local kind_name = rope:get(key) or "default"
+  local kind = KINDS[kind_name]
     or rope:refuse(key, "rille has the RoPE kinds default, linear, llama3 and yarn")
   for _, name in ipairs(json.keys(rope.values)) do
     local is_read = (" %s %s "):format(ALWAYS_READ, kind.keys):find(" " .. name .. " ", 1, true)
     if not is_read and rope:get(name) ~= nil then
-      rope:refuse(name, ("RoPE of the kind %s has no such setting"):format(rope:get(key) or "default"))
+      rope:refuse(name, ("RoPE of the kind %s has no such setting"):format(kind_name))
     end
   end
   for _, holder in ipairs({ config, rope }) do
@@ -103,7 +105,8 @@ function M.read(config, width)
     frequencies[pair + 1] = kept * frequency + (1 - kept) * frequency / factor
   end
   local stretched = kind == KINDS.llama3 and 0 or math.min(facts.original * factor, 1 << 30)
-  return { frequencies = frequencies, scale = scale or 1, context = math.max(context, stretched // 1 | 0) }
+  context = math.max(context, math.floor(stretched))
+  return { frequencies = frequencies, scale = scale or 1, context = context }
 end
 
 return M

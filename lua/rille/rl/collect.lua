@@ -1,23 +1,21 @@
 --- The first half of an RL step: rows to prompts to scored groups with their advantages.
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local metrics = require("rille.rl.metrics")
 local rl_hooks = require("rille.rl.hooks")
-local tokens = require("rille.rl.tokens")
 
 local MOST_ROUNDS = 1000
 
-local function check_list(hook, value, what)
-  return type(value) == "table" and value or errors.fail("the hook %s must give a list of %s", hook, what)
-end
-
-local function next_prompts(run)
-  local prompts = {}
-  for i, row in ipairs(check_list("data.rows", rl_hooks.rows(run.options.prompts_per_step), "rows")) do
-    prompts[i] = { row = row, where = run.dataset:where(row), answer = run.dataset:answer(row),
-      prompt_ids = rl_hooks.prompt(row) or errors.fail("the hook data.prompt must give token ids") }
+local function sample_groups(run)
+  local rows = checks.tables("data.rows", rl_hooks.rows(run.options.prompts_per_step), "rows")
+  local prompts, source = {}, checks.is_patched("data.prompt") and "what data.prompt gives" or nil
+  for i, row in ipairs(rows) do
+    local ids = rl_hooks.prompt(row)
+    run.models.policy:check_ids(ids, run.dataset:where(row) .. ": " .. (source or "the prompt"))
+    prompts[i] = run.prompts:of(row, ids)
   end
-  return prompts
+  return checks.groups("rl.rollout", rl_hooks.rollout(prompts))
 end
 
 --- Samples and scores groups until `rl.select` has enough.
@@ -32,14 +30,16 @@ return function(run)
     if rounds > MOST_ROUNDS then
       errors.fail("the hook rl.select still wants more after %d rounds of sampling", MOST_ROUNDS)
     end
-    local groups = run:stage("rollout", function() return rl_hooks.rollout(next_prompts(run)) end)
-    run:stage("reward", rl_hooks.reward, check_list("rl.rollout", groups, "groups"))
+    local groups = run:stage("rollout", sample_groups, run)
+    local samples = forest.samples_of(groups)
+    run:stage("reward", rl_hooks.reward, groups)
+    checks.rewards(samples)
     summary:add(groups)
     kept, wants_more = rl_hooks.select(table.move(groups, 1, #groups, #kept + 1, kept))
-    check_list("rl.select", kept, "groups")
+    checks.tables("rl.select", kept, "groups")
   end
-  local samples = forest.samples_of(kept)
-  local advantages = tokens.by_sample("rl.advantage", rl_hooks.advantage(kept), samples)
+  local samples = forest.samples_of(checks.groups("rl.select", kept))
+  local advantages = checks.by_sample("rl.advantage", rl_hooks.advantage(kept), samples)
   for _, sample in ipairs(samples) do
     sample.advantage = advantages[sample]
   end

@@ -1,8 +1,8 @@
 local advantage = require("rille.rl.advantage")
+local checks = require("rille.rl.checks")
 local engine_options = require("rille.engine.options")
 local errors = require("rille.errors")
 local hooks = require("rille.hooks")
-local inputs = require("rille.rl.inputs")
 local tokens = require("rille.rl.tokens")
 
 --- The stages of an RL step, in order. The defaults are GRPO, as TRL has it.
@@ -12,8 +12,9 @@ local M = {}
 ---@class rille.Run
 ---@field dataset rille.Dataset
 ---@field cursor rille.data.Cursor
----@field reward rille.Reward
----@field encode function Turns a prompt into token ids.
+---@field reward? rille.Reward Absent only if `rl.reward` is patched.
+---@field prompts rille.Prompts
+---@field origin rille.Origin
 ---@field drawn table<integer, integer> How many samples each prompt has had in this step.
 
 --- A micro-batch, as flat tensors with a row for each token of each sample. Columns that
@@ -24,7 +25,8 @@ local M = {}
 ---@field logprobs rille.Tensor Under the present weights; differentiable, as the next two are.
 ---@field entropy rille.Tensor
 ---@field hidden rille.Tensor
----@field old_logprobs rille.Tensor Under the weights that sampled.
+---@field rollout_logprobs rille.Tensor As the sampler gave them.
+---@field old_logprobs rille.Tensor The same, unless `rl.prepare` gives others.
 ---@field ref_logprobs? rille.Tensor Under the reference, if there is a KL term.
 ---@field advantages rille.Tensor
 ---@field mask rille.Tensor 1 where the policy drew the token, 0 where the environment added it.
@@ -47,7 +49,7 @@ M.prompt = hooks.declare("data.prompt", "row -> its prompt's token ids",
   ---@param row table
   ---@return integer[]
   function(row)
-    return inputs.prompt_ids(hooks.run.dataset, row, hooks.run.encode)
+    return hooks.run.prompts:ids(row)
   end)
 
 M.turn = hooks.declare("rl.turn",
@@ -67,10 +69,14 @@ M.rollout = hooks.declare("rl.rollout",
     return run.models.policy:generate(prompts, options)
   end)
 
-M.reward = hooks.declare("rl.reward", "groups -> groups, with each `sample.reward` set, or nil if unscored",
+M.reward = hooks.declare("rl.reward",
+  "groups -> groups, with each `sample.reward` set, or nil if unscored",
   ---@param groups rille.Group[]
   ---@return rille.Group[]
   function(groups)
+    if not hooks.run.reward then
+      errors.usage("--reward is required, since the patch of rl.reward calls the default")
+    end
     hooks.run.reward:score(groups)
     return groups
   end)
@@ -112,7 +118,7 @@ M.needs_gradient = hooks.declare("rl.needs_gradient",
   end)
 
 M.prepare = hooks.declare("rl.prepare",
-  "samples that need a gradient -> further columns of the batch, by name, each as rl.advantage gives",
+  "samples that need a gradient -> further columns of the batch by name, as rl.advantage gives",
   ---@param samples rille.Sample[]
   ---@return table<string, (number|number[])[]>
   function(samples)
@@ -120,8 +126,7 @@ M.prepare = hooks.declare("rl.prepare",
     if run.options.kl_coef == 0 then
       return {}
     end
-    run.models.reference = run.models.reference or inputs.model(run.options, true)
-    return { ref_logprobs = tokens.score(run.models.reference, samples, run.options) }
+    return { ref_logprobs = tokens.score(run.origin:reference(), samples, run.options) }
   end)
 
 M.token_weights = hooks.declare("rl.token_weights",
@@ -136,7 +141,8 @@ M.token_weights = hooks.declare("rl.token_weights",
     return weights
   end)
 
-M.ratio = hooks.declare("rl.ratio", "batch -> each token's probability now, over that when it was drawn",
+M.ratio = hooks.declare("rl.ratio",
+  "batch -> each token's probability now, over that when it was drawn",
   ---@param batch rille.LossBatch
   ---@return rille.Tensor
   function(batch)
@@ -156,19 +162,23 @@ M.policy_loss = hooks.declare("rl.policy_loss",
   ---@param batch rille.LossBatch
   ---@return rille.Tensor
   function(batch)
-    local ratio, low, high = M.ratio(batch), M.clip_range(batch)
+    local ratio = checks.by_token("rl.ratio", M.ratio(batch), batch)
+    local low, high = checks.clip_range(M.clip_range(batch))
     local free = -batch.advantages * ratio
     local bounded = -batch.advantages * ratio:clamp(1 - low, 1 + high)
     batch.clipped = bounded:gt(free)
     return bounded:where(batch.clipped, free)
   end)
 
-M.kl = hooks.declare("rl.kl", "batch -> each token's estimate of the KL divergence from the reference",
+M.kl = hooks.declare("rl.kl",
+  "batch -> each token's estimate of the KL divergence from the reference",
   ---@param batch rille.LossBatch
   ---@return rille.Tensor
   function(batch)
-    local difference = batch.ref_logprobs - batch.logprobs
-    return (difference:expm1() - difference) * M.ratio(batch)
+    local reference = batch.ref_logprobs
+      or errors.fail("the hook rl.prepare must give the column ref_logprobs for the KL term")
+    local difference = reference - batch.logprobs
+    return (difference:expm1() - difference) * checks.by_token("rl.ratio", M.ratio(batch), batch)
   end)
 
 M.loss = hooks.declare("rl.loss",
@@ -176,9 +186,10 @@ M.loss = hooks.declare("rl.loss",
   ---@param batch rille.LossBatch
   ---@return rille.Tensor
   function(batch)
-    local options, loss = hooks.run.options, M.policy_loss(batch)
+    local options = hooks.run.options
+    local loss = checks.by_token("rl.policy_loss", M.policy_loss(batch), batch)
     if options.kl_coef ~= 0 then
-      batch.kl = M.kl(batch)
+      batch.kl = checks.by_token("rl.kl", M.kl(batch), batch)
       loss = loss + options.kl_coef * batch.kl
     end
     return options.entropy_coef ~= 0 and loss - options.entropy_coef * batch.entropy or loss

@@ -1,8 +1,7 @@
 local data = require("rille.data")
 local device = require("rille.device")
 local errors = require("rille.errors")
-local fs = require("rille.fs")
-local json = require("rille.json")
+local terminal = require("rille.run.terminal")
 
 --- What most commands take: a model, data, prompts and a reward. Each comes with its options.
 ---@class rille.rl.inputs
@@ -19,7 +18,7 @@ M.model_options = {
 ---@type rille.OptionGroup
 M.device_options = {
   title = "Device",
-  { name = "device", default = "cpu", metavar = "NAME", help = "See rille devices" },
+  { name = "device", default = "cpu", metavar = "NAME", help = "Where the model runs" },
   { name = "threads", type = "integer", min = 1, max = 1024, per_launch = true,
     help = "By default, as many as the processors that this process may use" },
 }
@@ -29,7 +28,8 @@ M.data_options = {
   title = "Data",
   { name = "data", metavar = "FILE", help = "A JSON Lines or JSON file, or a built-in task" },
   { name = "limit", type = "integer", min = 1, help = "Uses only the first N rows" },
-  { name = "prompt_key", metavar = "COLUMN", help = "If not prompt, question or problem" },
+  { name = "prompt_key", metavar = "COLUMN",
+    help = "The column of prompts, if not prompt, question or problem" },
 }
 
 ---@type rille.OptionGroup
@@ -37,15 +37,24 @@ M.prompt_options = {
   title = "Prompts",
   { name = "system_prompt", metavar = "TEXT", help = "Goes before prompts that have none" },
   { name = "chat_template", metavar = "FILE", can_be_off = true,
-    help = "A Jinja file in place of the model's template; --no-chat-template takes text as it is" },
-  { name = "template_args", type = "map", help = "For the template, such as enable_thinking=false" },
+    help = "A Jinja file in place of the model's template; with none, text is taken as it is" },
+  { name = "template_args", type = "map",
+    help = "For the template, such as enable_thinking=false" },
 }
 
 ---@type rille.OptionGroup
 M.reward_options = {
   title = "Reward",
-  { name = "reward", metavar = "NAME", help = "A built-in reward or a Lua file; a task has its own" },
+  { name = "reward", metavar = "NAME",
+    help = "A built-in reward or a Lua file; a task has its own" },
   { name = "answer_key", metavar = "COLUMN", help = "The column of answers, if not answer" },
+}
+
+---@type rille.OptionGroup
+M.export_options = {
+  title = "Export",
+  { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
+    help = "Of the exported weights: f32 keeps every bit, bf16 rounds small updates away" },
 }
 
 --- Refuses a command line without `--data`.
@@ -58,14 +67,16 @@ end
 --- Chooses the device and loads `--model`.
 ---@param options table<string, any>
 ---@param frozen? boolean
+---@param name? string In place of `--model`.
 ---@return rille.Model
-function M.model(options, frozen)
+function M.model(options, frozen, name)
   local ok, problem = pcall(device.use, options.device)
   if not ok then
     errors.usage("--device: %s", problem)
   end
   device.threads(options.threads)
-  return require("rille.models").load(options.model, { offline = options.offline, frozen = frozen })
+  local load = require("rille.models").load
+  return load(name or options.model, { offline = options.offline, frozen = frozen })
 end
 
 --- Opens `--data`.
@@ -77,48 +88,30 @@ function M.dataset(options, split)
     answer_key = options.answer_key, split = split })
 end
 
---- Loads `--reward`, or the task's own, and checks that it can use every row's answer.
+--- Loads `--reward`, or the task's own.
 ---@param options table<string, any>
 ---@param dataset rille.Dataset
----@param check_row? fun(row: table) A further check of each row.
 ---@return rille.Reward
-function M.reward(options, dataset, check_row)
+function M.reward(options, dataset)
   local rewards = require("rille.rewards")
-  local reward = rewards.load(options.reward or dataset.default_reward
-    or errors.usage("--reward is required: a Lua file, or one of %s", table.concat(rewards.names(), ", ")))
-  dataset:check(function(row, where)
-    reward:check_answer(dataset:answer(row), row, where)
-    return check_row and check_row(row)
-  end)
-  return reward
-end
-
---- The function that turns a prompt into token ids as the options say.
----@param options table<string, any>
----@param tokenizer rille.Tokenizer
----@return fun(prompt: string|table[], where?: string, tools?: table[]): integer[]
-function M.encoder(options, tokenizer)
-  local file = options.chat_template
-  local source = file and fs.read(file)
-  local args = options.template_args and next(options.template_args) and options.template_args
-  return function(prompt, where, tools)
-    local ok, result = pcall(tokenizer.encode_prompt, tokenizer, prompt, {
-      system_prompt = options.system_prompt, chat_template = source, template_name = file or nil,
-      template_args = args or nil, tools = tools })
-    return ok and result or errors.fail("%s%s", where and where .. ": " or "", result)
+  local name = options.reward or dataset.default_reward
+  if not name then
+    errors.usage("--reward is required: a Lua file, or one of %s",
+      table.concat(rewards.names(), ", "))
   end
+  return rewards.load(name)
 end
 
---- A row's prompt as token ids: its `prompt_ids`, if it has them.
+--- A row's completion, as text.
 ---@param dataset rille.Dataset
 ---@param row table
----@param encode function From `encoder`.
----@return integer[]
-function M.prompt_ids(dataset, row, encode)
-  if row.prompt_ids ~= nil then
-    return row.prompt_ids
+---@return string
+function M.completion(dataset, row)
+  local text = dataset:column(row, "completion")
+  if type(text) ~= "string" then
+    errors.fail("%s: completion must be a string", dataset:where(row))
   end
-  return encode(dataset:prompt(row), dataset:where(row), json.is_array(row.tools) and row.tools or nil)
+  return text
 end
 
 --- Goes through a data set some rows at a time, and shows progress.
@@ -127,7 +120,7 @@ end
 ---@param label string
 ---@param action fun(rows: table[])
 function M.by_chunks(dataset, size, label, action)
-  local progress <close> = require("rille.run.terminal").progress({ label = label, total = #dataset, unit = "rows" })
+  local progress <close> = terminal.progress({ label = label, total = #dataset, unit = "rows" })
   for first = 1, #dataset, size do
     progress:update(first - 1)
     local rows = {}

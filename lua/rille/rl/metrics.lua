@@ -12,9 +12,8 @@ local M = {}
 ---@field samples integer
 ---@field tokens integer Those that the policy drew.
 ---@field truncated integer
----@field private scored integer
----@field private reward number
----@field private spreads number[] Their sum and their count.
+---@field private rewards number[] Their sum and their count.
+---@field private spreads number[] Likewise.
 ---@field private entropy number
 ---@field private parts table<string, number[]> Likewise.
 local Summary = {}
@@ -23,7 +22,7 @@ Summary.__index = Summary
 --- A summary of nothing yet.
 ---@return rille.Summary
 function M.summary()
-  return setmetatable({ samples = 0, tokens = 0, truncated = 0, scored = 0, reward = 0,
+  return setmetatable({ samples = 0, tokens = 0, truncated = 0, rewards = { 0, 0 },
     spreads = { 0, 0 }, entropy = 0, parts = {} }, Summary)
 end
 
@@ -39,9 +38,10 @@ function Summary:add(groups)
   for _, group in ipairs(groups) do
     local _, deviation = advantage.moments(advantage.rewards_of(group.samples))
     self.spreads = deviation and count_in(self.spreads, deviation) or self.spreads
-    self.samples, self.tokens = self.samples + #group.samples, self.tokens + tokens.count_live(group.samples)
+    self.samples = self.samples + #group.samples
+    self.tokens = self.tokens + tokens.count_live(group.samples)
     for _, sample in ipairs(group.samples) do
-      self.scored, self.reward = self.scored + (sample.reward and 1 or 0), self.reward + (sample.reward or 0)
+      self.rewards = sample.reward and count_in(self.rewards, sample.reward) or self.rewards
       self.truncated = self.truncated + (sample.finish == "length" and 1 or 0)
       for _, entropy in ipairs(sample.entropies or {}) do
         self.entropy = self.entropy + entropy
@@ -60,7 +60,7 @@ end
 --- The means, by metric. `reward_std` is that of the deviations within groups.
 ---@return table<string, any>
 function Summary:means()
-  local means = json.object({ reward = mean(self.reward, self.scored) })
+  local means = json.object({ reward = mean(table.unpack(self.rewards)) })
   means.reward_std = mean(table.unpack(self.spreads))
   for _, name in ipairs(json.keys(self.parts)) do
     means["reward/" .. name] = mean(table.unpack(self.parts[name]))
@@ -68,7 +68,7 @@ function Summary:means()
   means.completion_length = mean(self.tokens, self.samples)
   means.entropy = mean(self.entropy, self.tokens)
   means.truncated = mean(self.truncated, self.samples)
-  means.unscored = mean(self.samples - self.scored, self.samples)
+  means.unscored = mean(self.samples - self.rewards[2], self.samples)
   return means
 end
 
@@ -81,12 +81,15 @@ function M.log_summary(run, summary)
     run:log(name, means[name])
   end
   run:log("rollout_tokens_per_second", summary.tokens / run.metrics.rollout_seconds)
-  if 2 * summary.truncated > summary.samples and options.min_new_tokens < options.max_new_tokens then
+  local can_stop = options.min_new_tokens < options.max_new_tokens
+  if can_stop and 2 * summary.truncated > summary.samples then
     run:warn(("most samples hit the length limit of %d tokens; unless that is meant, raise "
       .. "--max-new-tokens"):format(options.max_new_tokens))
   end
   if means.reward == json.null then
     run:warn("the reward scored no sample of a step")
+  elseif means.reward_std == 0 and options.temperature == 0 then
+    run:warn("at --temperature 0 a group's samples are all the same, so none is better")
   end
 end
 

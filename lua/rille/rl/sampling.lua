@@ -13,21 +13,20 @@ M.seed_options = {
 
 --- Samples each row's group, and passes the groups on in order, some at a time.
 ---@param model rille.Model
----@param dataset rille.Dataset
+---@param prompts rille.Prompts
 ---@param options table<string, any> A command's.
 ---@param take fun(groups: rille.Group[])
-function M.each_group(model, dataset, options, take)
-  local encode, sampling = inputs.encoder(options, model.tokenizer), engine_options.from(options)
+function M.each_group(model, prompts, options, take)
+  local sampling = engine_options.from(options)
   sampling.drawn = {}
   -- Several batches' worth, so that new samples can join as others finish.
   local size = math.max(1, 4 * options.max_batch // options.group_size)
-  inputs.by_chunks(dataset, size, "sampling", function(rows)
-    local prompts = {}
+  inputs.by_chunks(prompts.dataset, size, "sampling", function(rows)
+    local list = {}
     for i, row in ipairs(rows) do
-      prompts[i] = { row = row, where = dataset:where(row), answer = dataset:answer(row),
-        prompt_ids = inputs.prompt_ids(dataset, row, encode) }
+      list[i] = prompts:of(row)
     end
-    take(model:generate(prompts, sampling))
+    take(model:generate(list, sampling))
   end)
 end
 

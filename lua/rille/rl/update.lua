@@ -1,3 +1,4 @@
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")
@@ -14,13 +15,16 @@ local M = {}
 ---@type rille.OptionGroup
 M.options = {
   title = "Optimiser",
-  { name = "lr", type = "number", default = 1e-6, min = 0, live = true, help = "The learning rate" },
+  { name = "lr", type = "number", default = 1e-6, min = 0, live = true,
+    help = "The learning rate" },
   { name = "lr_schedule", default = "linear", choices = schedules.names, live = true,
-    help = "How it falls to 0 over the run" },
+    help = "Its course over the run; all but constant fall to 0" },
   { name = "warmup_steps", type = "integer", default = 0, min = 0, live = true,
     help = "Steps over which it first rises from 0" },
-  { name = "beta1", type = "number", default = 0.9, min = 0, max = 0.999999, help = "AdamW's" },
-  { name = "beta2", type = "number", default = 0.999, min = 0, max = 0.999999, help = "AdamW's" },
+  { name = "beta1", type = "number", default = 0.9, min = 0, max = 0.999999,
+    help = "AdamW's decay of the mean gradient" },
+  { name = "beta2", type = "number", default = 0.999, min = 0, max = 0.999999,
+    help = "AdamW's decay of the mean squared gradient" },
   { name = "adam_eps", type = "number", default = 1e-8, min = 1e-30, help = "AdamW's epsilon" },
   { name = "weight_decay", type = "number", default = 0, min = 0, live = true,
     help = "Of matrices; biases and norms have none" },
@@ -44,7 +48,8 @@ end
 --- Sets what a live run may have changed.
 local function configure(optimizer, run, update)
   local options, each = run.options, run.options.updates_per_rollout
-  local share = optim.schedule(options.lr_schedule, options.steps * each, options.warmup_steps * each)
+  local share = optim.schedule(options.lr_schedule, options.steps * each,
+    options.warmup_steps * each)
   optimizer.lr = options.lr * share((run.step - 1) * each + update)
   optimizer.weight_decay, optimizer.max_grad_norm = options.weight_decay, options.max_grad_norm
 end
@@ -63,7 +68,8 @@ local function batch_of(samples, columns)
   for _, name in ipairs(json.keys(columns)) do
     batch[name] = tokens.column(samples, function(sample) return columns[name][sample] end)
   end
-  batch.old_logprobs, batch.weights = batch.old_logprobs or batch.rollout_logprobs, batch.weights * batch.mask
+  batch.old_logprobs = batch.old_logprobs or batch.rollout_logprobs
+  batch.weights = batch.weights * batch.mask
   return batch
 end
 
@@ -80,36 +86,37 @@ local function train_on(run, samples, columns, update, totals)
   end
   -- A token that the environment added was never drawn, so its ratio is 1.
   batch.old_logprobs = batch.old_logprobs:where(batch.mask, batch.logprobs:detach())
-  local losses = rl_hooks.loss(batch)
-  if not tensor.is_tensor(losses) or losses:dim() ~= 1 or #losses ~= #batch.mask then
-    errors.fail("the hook rl.loss must give a tensor with a loss for each of the %d tokens", #batch.mask)
-  end
-  local loss = (losses * batch.weights):sum()
+  local loss = (checks.by_token("rl.loss", rl_hooks.loss(batch), batch) * batch.weights):sum()
   if not loss:isfinite():item() then
     errors.fail("step %d: the loss is %s, so no update was made", run.step, loss:item())
   end
   totals.loss = totals.loss + loss:item()
   for _, name in ipairs({ "kl", "clipped" }) do
-    totals[name] = batch[name] and (totals[name] or 0) + (batch[name]:detach() * batch.mask):sum():item()
-      or totals[name]
+    if batch[name] then
+      totals[name] = (totals[name] or 0) + (batch[name]:detach() * batch.mask):sum():item()
+    end
   end
   if loss.requires_grad then
     loss:backward()
+  else
+    run:warn("the hook rl.loss gave a loss that does not depend on the weights")
   end
 end
 
 --- The samples that need a gradient, and the columns of their batches by name.
-local function prepare(groups, samples)
+local function prepare(run, groups, samples)
   local needed = {}
   for _, group in ipairs(groups) do
     needed[#needed + 1] = rl_hooks.needs_gradient(group) and group or nil
   end
-  needed = forest.samples_of(needed)
-  local columns = {}
-  for name, values in pairs(rl_hooks.prepare(needed) or {}) do
-    columns[name] = tokens.by_sample("rl.prepare", values, needed)
+  if #needed < #groups and checks.is_patched("rl.loss")
+    and not checks.is_patched("rl.needs_gradient") then
+    run:warn("rl.loss is not called for groups whose advantages are all 0; if its patch adds a "
+      .. "term that reaches them, patch rl.needs_gradient too")
   end
-  columns.weights = tokens.by_sample("rl.token_weights", rl_hooks.token_weights(samples), samples)
+  needed = forest.samples_of(needed)
+  local columns = checks.columns(rl_hooks.prepare(needed), needed)
+  columns.weights = checks.by_sample("rl.token_weights", rl_hooks.token_weights(samples), samples)
   return needed, columns
 end
 
@@ -119,7 +126,7 @@ end
 ---@param groups rille.Group[] With their samples' advantages set.
 function M.train(run, optimizer, groups)
   local options, samples = run.options, forest.samples_of(groups)
-  local needed, columns = run:stage("prepare", prepare, groups, samples)
+  local needed, columns = run:stage("prepare", prepare, run, groups, samples)
   local micro_batches = forest.split(needed, options.micro_batch_tokens)
   local updates, totals = options.updates_per_rollout, { loss = 0, grad_norm = 0, lr = 0 }
   for update = 1, updates do
@@ -144,7 +151,8 @@ function M.train(run, optimizer, groups)
   run:log("kl", totals.kl and totals.kl / live or json.null)
   run:log("clip_fraction", (totals.clipped or 0) / live)
   run:log("logprob_gap", totals.gap or json.null)
-  run:log("train_tokens_per_second", tokens.count_live(needed) * updates / math.max(run.metrics.train_seconds, 1e-9))
+  run:log("train_tokens_per_second",
+    tokens.count_live(needed) * updates / math.max(run.metrics.train_seconds, 1e-9))
 end
 
 return M

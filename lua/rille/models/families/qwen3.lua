@@ -6,8 +6,8 @@ local blocks = require("rille.models.blocks")
 return function(config)
   local bias = config:flag("attention_bias")
   return blocks.decoder(config, function(index)
-    local attention = blocks.attention(config,
-      { qkv_bias = bias, out_bias = bias, qk_norm = true, window = blocks.qwen_window(config, index) })
-    return blocks.layer(config, attention, blocks.mlp(config))
+    local window = blocks.qwen_window(config, index)
+    local traits = { qkv_bias = bias, out_bias = bias, qk_norm = true, window = window }
+    return blocks.layer(config, blocks.attention(config, traits), blocks.mlp(config))
   end)
 end

@@ -1,0 +1,182 @@
+local errors = require("rille.errors")
+local hooks = require("rille.hooks")
+local json = require("rille.json")
+local shapes = require("rille.tensor.shapes")
+local tensor = require("rille.tensor")
+
+--- Checks of what hooks give, so that a wrong value is blamed on its hook.
+---@class rille.rl.checks
+local M = {}
+
+local function describe(value)
+  if tensor.is_tensor(value) then
+    return "a tensor of shape " .. shapes.text(value.shape)
+  elseif type(value) == "table" then
+    return (#value > 0 or next(value) == nil) and "a list of " .. #value or "a table of fields"
+  end
+  return (value == nil or type(value) == "number" or type(value) == "boolean") and tostring(value)
+    or "a " .. type(value)
+end
+
+local function refuse(hook, wanted, value)
+  errors.fail("the hook %s must give %s, not %s", hook, wanted, describe(value))
+end
+
+local function is_finite(value)
+  return type(value) == "number" and value - value == 0
+end
+
+local function is_list(value)
+  return type(value) == "table" and (#value > 0 or next(value) == nil)
+end
+
+--- Tells whether any of some hooks has a patch, so that what its default needs may not hold.
+---@param ... string
+---@return boolean
+function M.is_patched(...)
+  for _, name in ipairs({ ... }) do
+    local hook = hooks.describe(name)
+    if hook.replacement or #hook.wrappers > 0 then
+      return true
+    end
+  end
+  return false
+end
+
+--- A list of tables.
+---@param hook string
+---@param list any
+---@param what string Names its entries.
+---@return table[] list
+function M.tables(hook, list, what)
+  if not is_list(list) then
+    refuse(hook, "a list of " .. what, list)
+  end
+  for i, entry in ipairs(list) do
+    if type(entry) ~= "table" then
+      refuse(hook, ("a table as entry %d of its %s"):format(i, what), entry)
+    end
+  end
+  return list
+end
+
+local function check_numbers(hook, what, values, count)
+  if not is_list(values) or #values ~= count then
+    refuse(hook, ("%s a list of %d, one for each token"):format(what, count), values)
+  end
+  for i = 1, count do
+    if not is_finite(values[i]) then
+      refuse(hook, ("%s a finite number for token %d"):format(what, i), values[i])
+    end
+  end
+end
+
+--- Groups whose samples can be trained on.
+---@param hook string
+---@param groups any
+---@return rille.Group[] groups
+function M.groups(hook, groups)
+  for _, group in ipairs(M.tables(hook, groups, "groups")) do
+    if not is_list(group.prompt_ids) then
+      refuse(hook, "each group a list of prompt_ids", group.prompt_ids)
+    end
+    for _, sample in ipairs(M.tables(hook, group.samples, "samples in each group")) do
+      if not is_list(sample.ids) then
+        refuse(hook, "each sample a list of ids", sample.ids)
+      end
+      check_numbers(hook, "each sample's logprobs", sample.logprobs, #sample.ids)
+      if sample.mask then
+        check_numbers(hook, "a sample's mask", sample.mask, #sample.ids)
+      end
+    end
+  end
+  return groups
+end
+
+--- Rewards that are numbers, or absent.
+---@param samples rille.Sample[]
+function M.rewards(samples)
+  for _, sample in ipairs(samples) do
+    if sample.reward ~= nil and not is_finite(sample.reward) then
+      refuse("rl.reward", "each sample a reward that is a finite number or nil", sample.reward)
+    end
+  end
+end
+
+local function plain(value)
+  return tensor.is_tensor(value) and value:to_table() or value
+end
+
+--- For each sample a number, or a list with one for each token. Tensors serve as lists.
+---@param hook string
+---@param values any
+---@param samples rille.Sample[]
+---@return table<rille.Sample, number|number[]>
+function M.by_sample(hook, values, samples)
+  local list, found = plain(values), {}
+  if not is_list(list) or #list ~= #samples then
+    refuse(hook, ("a list with an entry for each of the %d samples"):format(#samples), values)
+  end
+  for i, sample in ipairs(samples) do
+    local value = plain(list[i])
+    if type(value) == "table" then
+      check_numbers(hook, "sample " .. i, value, #sample.ids)
+    elseif not is_finite(value) then
+      refuse(hook, ("sample %d a finite number, or a list by token"):format(i), value)
+    end
+    found[sample] = value
+  end
+  return found
+end
+
+local COMPUTED = {
+  samples = true, update = true, logprobs = true, entropy = true, hidden = true, mask = true,
+  sample_index = true, weights = true,
+}
+
+--- What `rl.prepare` gave, by name and then by sample.
+---@param given any
+---@param samples rille.Sample[]
+---@return table<string, table<rille.Sample, number|number[]>>
+function M.columns(given, samples)
+  if given ~= nil and (type(given) ~= "table" or #given > 0) then
+    refuse("rl.prepare", "a table of columns by name", given)
+  end
+  local columns = {}
+  for _, name in ipairs(json.keys(given or {})) do
+    if COMPUTED[name] then
+      errors.fail("the hook rl.prepare cannot give a column %s: the batch has its own", name)
+    end
+    columns[name] = M.by_sample(("rl.prepare, in its column %s,"):format(name), given[name],
+      samples)
+  end
+  return columns
+end
+
+--- A tensor with a value for each token of a batch.
+---@param hook string
+---@param value any
+---@param batch rille.LossBatch
+---@return rille.Tensor value
+function M.by_token(hook, value, batch)
+  if not (tensor.is_tensor(value) and shapes.same(value.shape, batch.mask.shape)) then
+    refuse(hook, ("a tensor with a value for each of the %d tokens"):format(#batch.mask), value)
+  end
+  return value
+end
+
+--- What `rl.clip_range` gave.
+---@param low any
+---@param high any
+---@return rille.Operand low, rille.Operand high
+function M.clip_range(low, high)
+  for i = 1, 2 do
+    local bound = select(i, low, high)
+    if not (tensor.is_tensor(bound) or type(bound) == "number" and bound >= 0) then
+      refuse("rl.clip_range", "two tensors or numbers from 0 up", bound)
+    end
+  end
+  return low, high
+end
+
+return M

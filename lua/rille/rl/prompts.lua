@@ -1,0 +1,108 @@
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local json = require("rille.json")
+local terminal = require("rille.run.terminal")
+
+--- The prompts of a data set's rows, as token ids.
+---@class rille.Prompts
+---@field dataset rille.Dataset
+---@field private options table<string, any>
+---@field private encode function
+---@field private has_warned? boolean
+local Prompts = {}
+Prompts.__index = Prompts
+
+local function template_args(options)
+  return next(options.template_args or {}) and options.template_args or nil
+end
+
+--- The function that turns a prompt into token ids as a command's options say.
+---@param options table<string, any>
+---@param tokenizer rille.Tokenizer
+---@return fun(prompt: string|table[], where: string, tools?: table[]): integer[]
+function Prompts.encoder(options, tokenizer)
+  local file = options.chat_template
+  local source = file and fs.read(file)
+  return function(prompt, where, tools)
+    local ok, result = pcall(tokenizer.encode_prompt, tokenizer, prompt, {
+      system_prompt = options.system_prompt, chat_template = source, template_name = file or nil,
+      template_args = template_args(options), tools = tools,
+    })
+    if not ok then
+      errors.fail("%s: %s", where, result)
+    end
+    return result
+  end
+end
+
+--- The prompts of a data set, as a command's options shape them.
+---@param dataset rille.Dataset
+---@param tokenizer rille.Tokenizer
+---@param options table<string, any>
+---@return rille.Prompts
+function Prompts.new(dataset, tokenizer, options)
+  local encode = Prompts.encoder(options, tokenizer)
+  return setmetatable({ dataset = dataset, options = options, encode = encode }, Prompts)
+end
+
+--- A row's own `prompt_ids`, which beat its text unless `--prompt-key` names that.
+---@private
+function Prompts:given_ids(row)
+  local options = self.options
+  if row.prompt_ids == nil or row.prompt_ids == json.null or options.prompt_key then
+    return nil
+  end
+  local shapes_text = options.system_prompt or options.chat_template or template_args(options)
+  if shapes_text and not self.has_warned then
+    self.has_warned = true
+    terminal.warn(("%s: a row's prompt_ids are taken as they are, with no template or system "
+      .. "prompt"):format(self.dataset:where(row)))
+  end
+  return row.prompt_ids
+end
+
+--- A row's prompt as token ids.
+---@param row table
+---@return integer[]
+function Prompts:ids(row)
+  return self:given_ids(row) or self.encode(self.dataset:prompt(row), self.dataset:where(row),
+    json.is_array(row.tools) and row.tools or nil)
+end
+
+--- A row as `model:generate` takes it, so that its samples can be scored by a reward.
+---@param row table
+---@param ids? integer[] In place of the row's own.
+---@return rille.Prompt
+function Prompts:of(row, ids)
+  local dataset = self.dataset
+  return {
+    row = row, where = dataset:where(row), answer = dataset:answer(row),
+    prompt_ids = ids or self:ids(row),
+  }
+end
+
+local function size_of(value)
+  return type(value) == "string" and #value or value and #json.encode(value) or 0
+end
+
+--- Finds a row that cannot be used, before any work is done. A token has at least one byte, so
+--- only the first prompt and those long enough to overflow the context need to be tokenized.
+---@param model rille.Model
+---@param reward? rille.Reward Must be able to use each row's answer.
+function Prompts:check(model, reward)
+  local dataset, first_length = self.dataset, nil
+  dataset:check(function(row, where)
+    if self:given_ids(row) or not first_length
+      or size_of(dataset:prompt(row)) + size_of(row.tools) + first_length >= model.context then
+      local ids = self:ids(row)
+      model:check_ids(ids, where .. ": the prompt")
+      first_length = first_length or #ids
+    end
+    local answer = dataset:answer(row)
+    if reward then
+      reward:check_answer(answer, row, where)
+    end
+  end)
+end
+
+return Prompts
