@@ -76,8 +76,8 @@ void rille_push_tensor_metatable(lua_State *L) {
                                     {"__newindex", handle_new_index},
                                     {NULL, NULL}};
   if (luaL_newmetatable(L, RILLE_TENSOR_TYPE)) {
-    lua_pushliteral(L,
-                    RILLE_TENSOR_TYPE); /* without its finaliser, a dead tensor stays in a ring */
+    /* Hidden, since a dead tensor without its finaliser would stay in its ring. */
+    lua_pushliteral(L, RILLE_TENSOR_TYPE);
     lua_setfield(L, -2, "__metatable");
     lua_newtable(L);
     lua_pushvalue(L, -1);
@@ -98,7 +98,8 @@ rille_handle *rille_push_handle(lua_State *L) {
 rille_tensor *rille_check_tensor(lua_State *L, int index) {
   rille_handle *handle = luaL_checkudata(L, index, RILLE_TENSOR_TYPE);
   if (handle->tensor.storage == NULL) {
-    luaL_error(L, "this tensor was freed with its scope; keep it with scope:keep or :retain()");
+    luaL_error(L, "this tensor was freed; to use one after its scope ends, "
+                  "pass it to scope:keep or call :retain()");
   }
   return &handle->tensor;
 }

@@ -112,13 +112,14 @@ static int scope_expose(lua_State *L) {
 }
 
 int rille_open_scope(lua_State *L) {
-  static const luaL_Reg methods[] = {
-      {"__close", scope_close}, {"__gc", scope_collect}, {"keep", scope_keep}, {NULL, NULL}};
+  static const luaL_Reg events[] = {
+      {"__close", scope_close}, {"__gc", scope_collect}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"keep", scope_keep}, {NULL, NULL}};
   static const luaL_Reg functions[] = {
       {"open", scope_open}, {"expose", scope_expose}, {NULL, NULL}};
   luaL_newmetatable(L, SCOPE_TYPE);
-  luaL_setfuncs(L, methods, 0);
-  lua_pushvalue(L, -1);
+  luaL_setfuncs(L, events, 0);
+  luaL_newlib(L, methods);
   lua_setfield(L, -2, "__index");
   lua_pushliteral(L, SCOPE_TYPE); /* without its finaliser, a scope would stay listed when dead */
   lua_setfield(L, -2, "__metatable");

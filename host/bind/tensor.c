@@ -3,28 +3,54 @@
  * Anything that allocates in Lua may run a finaliser, and so may free any tensor. Each function
  * therefore pushes its result before it looks at its arguments' storage. */
 #include "bind/handle.h"
+#include <string.h>
 
-static int read_sizes(lua_State *L, int index, int64_t sizes[RILLE_MAX_AXES]) {
-  luaL_checktype(L, index, LUA_TTABLE);
-  const lua_Unsigned count = lua_rawlen(L, index);
+static int64_t check_size(lua_State *L, int index) {
+  int is_integer = 0;
+  const bool is_number = lua_type(L, index) == LUA_TNUMBER;
+  const int64_t size = is_number ? lua_tointegerx(L, index, &is_integer) : 0;
+  if (!is_integer) {
+    luaL_error(L, "a size must be an integer, not %s",
+               is_number ? lua_tostring(L, index) : luaL_typename(L, index));
+  }
+  return size;
+}
+
+static int check_axes(lua_State *L, lua_Unsigned count) {
   if (count > RILLE_MAX_AXES) {
     luaL_error(L, "a tensor has at most %d axes", RILLE_MAX_AXES);
-  }
-  for (int axis = 0; axis < (int)count; axis++) {
-    int is_integer = 0;
-    lua_rawgeti(L, index, axis + 1);
-    sizes[axis] = lua_tointegerx(L, -1, &is_integer);
-    if (!is_integer) {
-      luaL_error(L, "a size must be an integer, not %s", luaL_tolstring(L, -1, NULL));
-    }
-    lua_pop(L, 1);
   }
   return (int)count;
 }
 
+static int read_sizes(lua_State *L, int index, int64_t sizes[RILLE_MAX_AXES]) {
+  luaL_checktype(L, index, LUA_TTABLE);
+  const int count = check_axes(L, lua_rawlen(L, index));
+  for (int axis = 0; axis < count; axis++) {
+    lua_rawgeti(L, index, axis + 1);
+    sizes[axis] = check_size(L, -1);
+    lua_pop(L, 1);
+  }
+  return count;
+}
+
+static rille_dtype check_dtype(lua_State *L, int index) {
+  const char *name = lua_type(L, index) == LUA_TSTRING ? lua_tostring(L, index) : NULL;
+  for (int dtype = 0; name != NULL && rille_dtype_names[dtype] != NULL; dtype++) {
+    if (strcmp(name, rille_dtype_names[dtype]) == 0) {
+      return (rille_dtype)dtype;
+    }
+  }
+  if (!lua_isnoneornil(L, index)) {
+    luaL_error(L, "a dtype is f32, bf16, f16, i64, i32, i16, i8, u8 or bool, not %s",
+               name != NULL ? name : luaL_typename(L, index));
+  }
+  return RILLE_F32;
+}
+
 /* allocate(shape, dtype, device, packed, zeroed) */
 static int tensor_allocate(lua_State *L) {
-  rille_tensor like = {.dtype = (rille_dtype)luaL_checkoption(L, 2, "f32", rille_dtype_names)};
+  rille_tensor like = {.dtype = check_dtype(L, 2)};
   like.axes = read_sizes(L, 1, like.shape);
   rille_device *device = rille_check_device(L, 3);
   const bool packed = lua_toboolean(L, 4);
@@ -52,17 +78,62 @@ static int tensor_view(lua_State *L) {
   rille_tensor view = *rille_check_tensor(L, 1);
   if (!lua_isnil(L, 2)) {
     view.axes = read_sizes(L, 2, view.shape);
-    uint64_t stride = 1;
-    for (int axis = view.axes - 1; axis >= 0; axis--) {
-      view.stride[axis] = (int64_t)stride;
-      stride *= (uint64_t)view.shape[axis];
-    }
+    rille_set_row_major(&view);
   }
   luaL_argcheck(L, lua_isnil(L, 3) || read_sizes(L, 3, view.stride) == view.axes, 3,
                 "one stride an axis");
   view.offset = luaL_optinteger(L, 4, view.offset);
   rille_error err;
   rille_check_status(L, "view", rille_tensor_check_view(&view, &err), &err);
+  *out = rille_tensor_retain(&view);
+  return 1;
+}
+
+/* Sets a size of -1 to what the others leave, and says whether the shape then has `elements`. */
+static bool complete_shape(rille_tensor *view, int64_t elements) {
+  int64_t known = 1;
+  int64_t *open = NULL;
+  for (int64_t *size = view->shape; size < view->shape + view->axes; size++) {
+    if (*size == -1 && open == NULL) {
+      open = size;
+    } else if (*size < 0 || __builtin_mul_overflow(known, *size, &known)) {
+      return false;
+    }
+  }
+  if (open != NULL && known > 0 && elements % known == 0) {
+    *open = elements / known;
+    return true;
+  }
+  return open == NULL && known == elements;
+}
+
+/* reshape(tensor, list) or reshape(tensor, sizes...). Gives nothing unless it is contiguous. */
+static int tensor_reshape(lua_State *L) {
+  const int given = lua_gettop(L);
+  if (!rille_is_dense(rille_check_tensor(L, 1))) {
+    return 0;
+  }
+  rille_tensor *out = &rille_push_handle(L)->tensor;
+  const rille_tensor *whole = rille_check_tensor(L, 1);
+  rille_tensor view = *whole;
+  if (given == 2 && lua_istable(L, 2)) {
+    view.axes = read_sizes(L, 2, view.shape);
+  } else {
+    view.axes = check_axes(L, (lua_Unsigned)given - 1);
+    for (int axis = 0; axis < view.axes; axis++) {
+      view.shape[axis] = check_size(L, axis + 2);
+    }
+  }
+  rille_error err;
+  rille_status status = RILLE_OK;
+  if (complete_shape(&view, rille_elements(whole))) {
+    rille_set_row_major(&view);
+    status = rille_tensor_check_view(&view, &err);
+  } else {
+    status = RILLE_FAIL(&err, RILLE_ERR_SHAPE, "%s cannot become %s", RILLE_SHAPE(whole),
+                        RILLE_SHAPE(&view));
+  }
+  rille_check_status(L, "reshape", status, &err);
   *out = rille_tensor_retain(&view);
   return 1;
 }
@@ -124,9 +195,9 @@ static int tensor_is_freed(lua_State *L) {
 
 /* set_operator(event, function): the library defines what the operators do. */
 static int tensor_set_operator(lua_State *L) {
-  static const char *const events[] = {"__add", "__sub",      "__mul", "__div", "__idiv",
-                                       "__mod", "__pow",      "__unm", "__lt",  "__le",
-                                       "__len", "__tostring", NULL};
+  static const char *const events[] = {"__band", "__bor",  "__bnot",     "__add", "__sub", "__mul",
+                                       "__div",  "__idiv", "__mod",      "__pow", "__unm", "__lt",
+                                       "__le",   "__len",  "__tostring", NULL};
   const char *event = events[luaL_checkoption(L, 1, NULL, events)];
   luaL_checktype(L, 2, LUA_TFUNCTION);
   rille_push_tensor_metatable(L);
@@ -136,10 +207,13 @@ static int tensor_set_operator(lua_State *L) {
 }
 
 int rille_open_tensor(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"allocate", tensor_allocate},         {"view", tensor_view},
-      {"is_tensor", tensor_is_tensor},       {"is_freed", tensor_is_freed},
-      {"set_operator", tensor_set_operator}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"allocate", tensor_allocate},
+                                       {"view", tensor_view},
+                                       {"reshape", tensor_reshape},
+                                       {"is_tensor", tensor_is_tensor},
+                                       {"is_freed", tensor_is_freed},
+                                       {"set_operator", tensor_set_operator},
+                                       {NULL, NULL}};
   static const luaL_Reg methods[] = {
       {"retain", tensor_retain},       {"free", tensor_free},
       {"strides", tensor_strides},     {"numel", tensor_numel},

@@ -39,7 +39,8 @@ static void take_element(lua_State *L, rille_dtype dtype, float *real, int64_t *
     *whole = lua_tointegerx(L, -1, &is_integer);
     *real = (float)lua_tonumber(L, -1);
   } else {
-    luaL_error(L, "a tensor holds numbers, not a %s", luaL_typename(L, -1));
+    luaL_error(L, "a tensor holds numbers or booleans, not a %s value",
+               luaL_testudata(L, -1, RILLE_TENSOR_TYPE) != NULL ? "tensor" : luaL_typename(L, -1));
   }
   if (!rille_is_float(dtype)) {
     int64_t stored = 0;

@@ -120,6 +120,10 @@ static rille_run element_of(rille_run run, int64_t index) {
   return (rille_run){at, run.dtype, 1, 1};
 }
 
+static float from_bool(uint8_t byte) {
+  return byte != 0 ? 1.0F : 0.0F;
+}
+
 void rille_read_floats(rille_run from, float *to) {
   switch (from.dtype) {
   case RILLE_F32:
@@ -128,12 +132,18 @@ void rille_read_floats(rille_run from, float *to) {
     READ(uint16_t, from_bf16);
   case RILLE_F16:
     READ(uint16_t, from_f16);
-  default:
-    for (int64_t i = 0; i < from.count; i++) {
-      int64_t whole = 0;
-      rille_read_integers(element_of(from, i), &whole);
-      to[i] = (float)whole;
-    }
+  case RILLE_I64:
+    READ(int64_t, (float));
+  case RILLE_I32:
+    READ(int32_t, (float));
+  case RILLE_I16:
+    READ(int16_t, (float));
+  case RILLE_I8:
+    READ(int8_t, (float));
+  case RILLE_U8:
+    READ(uint8_t, (float));
+  case RILLE_BOOL:
+    READ(uint8_t, from_bool);
   }
 }
 

@@ -30,14 +30,18 @@ static rille_status broadcast(const rille_call *call, rille_tensor *const inputs
   }
   for (int back = 1; back <= common.axes; back++) {
     int64_t *size = &common.shape[common.axes - back];
+    const rille_tensor *widest = inputs[0];
     *size = 1;
     for (int i = 0; i < count; i++) {
       const int64_t own = back <= inputs[i]->axes ? inputs[i]->shape[inputs[i]->axes - back] : 1;
       if (own != 1 && *size != 1 && own != *size) {
         return RILLE_FAIL(call->err, RILLE_ERR_SHAPE, "the shapes %s and %s do not broadcast",
-                          RILLE_SHAPE(inputs[0]), RILLE_SHAPE(inputs[i]));
+                          RILLE_SHAPE(widest), RILLE_SHAPE(inputs[i]));
       }
-      *size = own == 1 ? *size : own;
+      if (own != 1) {
+        *size = own;
+        widest = inputs[i];
+      }
     }
   }
   for (int i = 0; i < count; i++) {

@@ -21,6 +21,14 @@ static rille_status check_shape(const rille_tensor *tensor, rille_error *err) {
   return RILLE_OK;
 }
 
+void rille_set_row_major(rille_tensor *tensor) {
+  uint64_t stride = 1; /* a script's shape, which is checked later, may make it wrap */
+  for (int axis = tensor->axes - 1; axis >= 0; axis--) {
+    tensor->stride[axis] = (int64_t)stride;
+    stride *= (uint64_t)rille_max(tensor->shape[axis], 1);
+  }
+}
+
 static rille_status allocate(rille_device *device, const rille_tensor *like, int64_t room,
                              rille_tensor *out, rille_error *err) {
   const size_t bytes = (size_t)room * rille_dtype_size(like->dtype);
@@ -40,11 +48,7 @@ static rille_status allocate(rille_device *device, const rille_tensor *like, int
   *out = *like;
   out->storage = storage;
   out->offset = 0;
-  int64_t stride = 1;
-  for (int axis = out->axes - 1; axis >= 0; axis--) {
-    out->stride[axis] = stride;
-    stride *= rille_max(out->shape[axis], 1);
-  }
+  rille_set_row_major(out);
   return RILLE_OK;
 }
 

@@ -19,6 +19,9 @@ RILLE_MUST_CHECK rille_status rille_tensor_allocate_packed(rille_device *device,
 /** Sets all of the tensor's storage to zero. */
 RILLE_MUST_CHECK rille_status rille_tensor_clear(const rille_tensor *tensor, rille_error *err);
 
+/** Gives a view the strides that make its shape row-major. */
+void rille_set_row_major(rille_tensor *tensor);
+
 /** Checks that a view whose shape, strides and offset came from a script lies in its storage. */
 RILLE_MUST_CHECK rille_status rille_tensor_check_view(const rille_tensor *view, rille_error *err);
 

@@ -44,8 +44,9 @@ local SOURCES = {
   safetensors = { "rille.safetensors" },
   yaml = { "rille.yaml" },
 }
-for _, name in ipairs({ "arange", "cat", "empty", "empty_like", "full", "is_tensor", "ones", "rand",
-  "randn", "scope", "stack", "tensor", "where", "zeros", "zeros_like" }) do
+for _, name in ipairs({ "allclose", "arange", "cat", "empty", "empty_like", "eye", "full",
+  "is_tensor", "ones", "ones_like", "rand", "randn", "scope", "stack", "tensor", "where", "zeros",
+  "zeros_like" }) do
   SOURCES[name] = { "rille.tensor", name }
 end
 

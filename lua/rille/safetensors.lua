@@ -12,12 +12,11 @@ local M = {}
 
 local LONGEST_HEADER = 100000000
 
-local BYTES = { BOOL = 1, U8 = 1, I8 = 1, F8_E4M3 = 1, F8_E5M2 = 1, F8_E8M0 = 1, I16 = 2, U16 = 2,
-  F16 = 2, BF16 = 2, I32 = 4, U32 = 4, F32 = 4, I64 = 8, U64 = 8, F64 = 8 }
+--- The size of each of the format's types that rille has too, under the same name in lower case.
+local READABLE = { BOOL = 1, U8 = 1, I8 = 1, I16 = 2, F16 = 2, BF16 = 2, I32 = 4, F32 = 4, I64 = 8 }
+local UNREADABLE = { F8_E4M3 = 1, F8_E5M2 = 1, F8_E8M0 = 1, U16 = 2, U32 = 4, U64 = 8, F64 = 8 }
 
---- The file's types that are rille's too, under the same names in lower case.
-local READABLE = { BOOL = true, U8 = true, I8 = true, I16 = true, I32 = true, I64 = true,
-  F16 = true, BF16 = true, F32 = true }
+local MOST_AXES, MOST_ELEMENTS = 8, 1 << 40
 
 ---@class rille.safetensors.Entry
 ---@field name string
@@ -34,9 +33,12 @@ local READABLE = { BOOL = true, U8 = true, I8 = true, I16 = true, I32 = true, I6
 local File = {}
 File.__index = File
 
-function File:__close()
-  self.handle:close()
+--- Closes the file, as the end of a `<close>` variable does.
+function File:close()
+  local _ <close> = self.handle
 end
+
+File.__close = File.close
 
 local function is_list_of_sizes(list)
   if not json.is_array(list) then
@@ -51,17 +53,20 @@ local function is_list_of_sizes(list)
 end
 
 local function check_entry(path, name, entry)
-  if not (json.is_object(entry) and is_list_of_sizes(entry.shape)
-        and is_list_of_sizes(entry.data_offsets) and #entry.data_offsets == 2) then
+  local is_whole = json.is_object(entry) and type(entry.dtype) == "string"
+    and is_list_of_sizes(entry.shape) and is_list_of_sizes(entry.data_offsets)
+  if not is_whole or #entry.data_offsets ~= 2 then
     errors.fail("%s: %s needs a dtype, a shape and two data_offsets", path, name)
-  elseif not BYTES[entry.dtype] then
-    errors.fail("%s: %s has the unknown dtype %s", path, name, json.encode(entry.dtype or json.null))
   end
-  local bytes = BYTES[entry.dtype] + 0.0 -- a float cannot wrap round
+  local bytes = READABLE[entry.dtype] or UNREADABLE[entry.dtype]
+    or errors.fail("%s: %s has the unknown dtype %s", path, name, entry.dtype)
+  local bound = 1.0 -- a float cannot wrap round
   for _, size in ipairs(entry.shape) do
-    bytes = bytes * size
+    bytes, bound = bytes * size, bound * math.max(1, size)
   end
-  if entry.data_offsets[2] - entry.data_offsets[1] ~= bytes then
+  if #entry.shape > MOST_AXES or bound > MOST_ELEMENTS then
+    errors.fail("%s: %s has over %d axes or 2^40 elements", path, name, MOST_AXES)
+  elseif entry.data_offsets[2] - entry.data_offsets[1] ~= bytes then
     errors.fail("%s: %s is %s %s, which its data_offsets do not fit", path, name, entry.dtype,
       shapes.text(entry.shape))
   end
@@ -87,7 +92,7 @@ local function check_layout(path, entries, available)
     names[i], reached = entry.name, entry.data_offsets[2]
   end
   if reached > available then
-    errors.fail("%s: the file is cut off: it has %d bytes of data, of %d; download or copy it again",
+    errors.fail("%s: the file is cut off at %d of %d bytes of data; download or copy it again",
       path, available, reached)
   elseif reached < available then
     errors.fail("%s: %d bytes follow the last tensor", path, available - reached)
@@ -95,8 +100,20 @@ local function check_layout(path, entries, available)
   return names
 end
 
+local function check_metadata(path, metadata)
+  local is_text = json.is_object(metadata)
+  for _, value in pairs(is_text and metadata or {}) do
+    is_text = is_text and type(value) == "string"
+  end
+  if not is_text and metadata ~= nil and metadata ~= json.null then
+    errors.fail("%s: __metadata__ must map names to strings", path)
+  end
+end
+
 local function read_header(path, handle)
-  local size, lead = fs.size(path), handle:read(9) or ""
+  local lead, problem = handle:read(9)
+  local size = problem and errors.fail("%s: %s", path, problem) or fs.size(path)
+  lead = lead or ""
   if lead == "version h" then
     errors.fail("%s: this is a Git LFS pointer, not the weights; run git lfs pull", path)
   elseif #lead < 9 then
@@ -109,6 +126,7 @@ local function read_header(path, handle)
     errors.fail("%s: the file is cut off in its header; download or copy it again", path)
   end
   local entries = json.decode("{" .. handle:read(length - 1), path)
+  check_metadata(path, entries.__metadata__)
   entries.__metadata__ = nil
   return entries, 8 + length, size
 end
@@ -189,13 +207,44 @@ function M.load(path)
   return tensors
 end
 
-local function header_of(entries)
+---@class rille.safetensors.Source
+---@field name string
+---@field tensor rille.Tensor
+---@field dtype? rille.Dtype What it is stored as, if not its own.
+
+local function stored_dtype(source)
+  return tostring(source.dtype or source.tensor.dtype):upper()
+end
+
+--- The sources in the order of their data: wider types first, so that every tensor is aligned.
+---@return rille.safetensors.Source[]
+local function in_order(path, tensors)
+  local by_width, is_taken = { {}, {}, [4] = {}, [8] = {} }, { __metadata__ = true }
+  for _, key in ipairs(json.keys(tensors)) do
+    local source = type(key) == "string" and { name = key, tensor = tensors[key] } or tensors[key]
+    if type(source) ~= "table" or type(source.name) ~= "string"
+      or not tensor.is_tensor(source.tensor) or not READABLE[stored_dtype(source)] then
+      shapes.fail("%s: entry %s needs a name, a tensor and a dtype of rille's", path, key)
+    elseif is_taken[source.name] then
+      shapes.fail("%s: the name %s is used twice", path, source.name)
+    end
+    is_taken[source.name] = true
+    table.insert(by_width[READABLE[stored_dtype(source)]], source)
+  end
+  local sources = {}
+  for _, width in ipairs({ 8, 4, 2, 1 }) do
+    table.move(by_width[width], 1, #by_width[width], #sources + 1, sources)
+  end
+  return sources
+end
+
+local function header_of(sources)
   local header, reached = json.object({ __metadata__ = { format = "pt" } }), 0
-  for _, entry in ipairs(entries) do
-    local dtype = (entry.dtype or entry.tensor.dtype):upper()
-    local stop = reached + BYTES[dtype] * entry.tensor:numel()
-    header[entry.name] = { dtype = dtype, shape = entry.tensor.shape, data_offsets = { reached, stop } }
-    reached = stop
+  for _, source in ipairs(sources) do
+    local dtype = stored_dtype(source)
+    local offsets = { reached, reached + READABLE[dtype] * source.tensor:numel() }
+    header[source.name] = { dtype = dtype, shape = source.tensor.shape, data_offsets = offsets }
+    reached = offsets[2]
   end
   local text = json.encode(header)
   return string.pack("<s8", text .. (" "):rep(-#text % 8))
@@ -203,19 +252,22 @@ end
 
 --- Writes a file, which is whole or as it was before.
 ---@param path string
----@param entries { name: string, tensor: rille.Tensor, dtype?: rille.Dtype }[]
-function M.write(path, entries)
-  local partial = path .. ".partial"
+---@param tensors table<string, rille.Tensor>|rille.safetensors.Source[] By name, or a list.
+function M.write(path, tensors)
+  if type(path) ~= "string" or type(tensors) ~= "table" then
+    shapes.fail("safetensors.write: give a path, and then a table of tensors by name")
+  end
+  local sources, partial = in_order(path, tensors), path .. ".partial"
   local _ <close> = setmetatable({}, { __close = function() os.remove(partial) end })
   local function check(ok, problem)
     return ok or errors.fail("%s: %s", path, problem)
   end
   fs.make_folder(fs.parent(path))
-  local file = check(io.open(partial, "wb"))
-  check(file:write(header_of(entries)))
-  for _, entry in ipairs(entries) do
-    by_rows(entry.tensor, function(rows)
-      check(host.write(rows:to(entry.dtype or rows.dtype):contiguous(), file))
+  local file <close> = check(io.open(partial, "wb"))
+  check(file:write(header_of(sources)))
+  for _, source in ipairs(sources) do
+    by_rows(source.tensor, function(rows)
+      check(host.write(rows:to(stored_dtype(source):lower()):contiguous(), file))
     end)
   end
   check(file:close())

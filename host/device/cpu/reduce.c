@@ -31,11 +31,14 @@ static int compare_items(const void *first, const void *second) {
   return order != 0 ? order : (a->index > b->index) - (a->index < b->index);
 }
 
+static rille_span span_of(const rille_tensor *x, int64_t row, int64_t first, int64_t count) {
+  const int64_t step = x->stride[x->axes - 1];
+  return (rille_span){x->storage, x->dtype, rille_row_offset(x, row) + first * step, step, count};
+}
+
 static void load_items(const rille_tensor *x, int64_t row, int64_t first, int64_t count,
                        item *items) {
-  const int64_t step = x->stride[x->axes - 1];
-  const rille_span span = {x->storage, x->dtype, rille_row_offset(x, row) + first * step, step,
-                           count};
+  const rille_span span = span_of(x, row, first, count);
   if (rille_is_float(x->dtype)) {
     float buffer[RILLE_SPAN];
     const float *values = rille_load_floats(span, buffer);
@@ -98,6 +101,24 @@ static void fold_rows(void *context, int64_t begin, int64_t end) {
   }
 }
 
+/* The same sums as fold_rows gives, several times faster: every bias gradient is one. */
+static void sum_float_rows(void *context, int64_t begin, int64_t end) {
+  const reduction *job = context;
+  const int64_t columns = rille_columns(&job->args->x);
+  for (int64_t row = begin; row < end; row++) {
+    double total = 0;
+    for (int64_t first = 0; first < columns; first += RILLE_SPAN) {
+      float buffer[RILLE_SPAN];
+      const int64_t count = rille_min(RILLE_SPAN, columns - first);
+      const float *values = rille_load_floats(span_of(&job->args->x, row, first, count), buffer);
+      for (int64_t i = 0; i < count; i++) {
+        total += values[i];
+      }
+    }
+    store(job, row, (item){.real = total});
+  }
+}
+
 static void sort_rows(void *context, int64_t begin, int64_t end) {
   const reduction *job = context;
   const int64_t columns = rille_columns(&job->args->x);
@@ -117,12 +138,14 @@ rille_status rille_cpu_reduce(const rille_call *call) {
   reduction job = {call->arguments, (rille_reduction)call->variant, NULL};
   const rille_tensor *x = &job.args->x;
   rille_scratch scratch = {.call = call};
+  rille_range_task *task =
+      job.kind == RILLE_SUM && rille_is_float(x->dtype) ? sum_float_rows : fold_rows;
   if (job.kind == RILLE_ARGSORT) {
+    task = sort_rows;
     job.sorted = rille_scratch_take(&scratch, rille_elements(x), sizeof(item));
   }
   if (scratch.status == RILLE_OK && rille_elements(&job.args->result) > 0) {
-    rille_parallel_ranges(rille_rows(x), 4 * rille_columns(x),
-                          job.kind == RILLE_ARGSORT ? sort_rows : fold_rows, &job);
+    rille_parallel_ranges(rille_rows(x), 4 * rille_columns(x), task, &job);
   }
   return rille_scratch_release(&scratch);
 }

@@ -1,4 +1,5 @@
 --- The backward pass. All its state is local, so an op's `backward` may start another.
+local autograd = require("rille.autograd")
 local create = require("rille.tensor.create")
 local host = require("rille.host.tensor")
 local mode = require("rille.autograd.mode")
@@ -47,8 +48,9 @@ local function fit(grad, edge, name)
     summed = summed:squeeze(1)
   end
   if not (host.is_tensor(summed) and shapes.same(summed.shape, edge.shape)) then
-    shapes.fail("backward: %s gave %s as the gradient of a tensor %s", name,
-      host.is_tensor(grad) and shapes.text(given) or "a " .. type(grad), shapes.text(edge.shape))
+    local what = host.is_tensor(grad) and shapes.text(given) or shapes.describe(grad)
+    shapes.fail("backward: %s gave %s as the gradient of a tensor %s", name, what,
+      shapes.text(edge.shape))
   end
   return summed:to(edge.dtype)
 end
@@ -75,7 +77,8 @@ end
 
 ---@param node rille.Node
 ---@param pending table<rille.Node, rille.Tensor[]>
-local function run_node(node, pending)
+---@param is_last_use boolean
+local function run_node(node, pending, is_last_use)
   local _ <close> = scope.open()
   local grads = pending[node]
   pending[node] = nil
@@ -83,6 +86,7 @@ local function run_node(node, pending)
     grads[output] = host.view(held) -- the scope's, so that it outlives the scope if it is stored
     held:free()
   end
+  node:restore_saved(is_last_use)
   if node.op.keeps_tensors ~= false then
     scope.expose()
   end
@@ -94,38 +98,55 @@ local function run_node(node, pending)
   end
 end
 
---- Adds the gradient of `root` to the `grad` of each tensor that it was computed from.
----@param root rille.Tensor
----@param seed? rille.Tensor The gradient of `root` itself, unless it is one number.
----@param options? { keep_graph?: boolean } Lets a later pass go over the same ops.
-return function(root, seed, options)
+--- The gradient of `root` itself.
+local function seed_for(root, seed)
   if not root.requires_grad then
     shapes.fail("backward: this tensor was not computed from any that requires a gradient")
   elseif seed == nil and root:numel() ~= 1 then
     shapes.fail("backward: %s is not one number; sum it, or give its gradient",
       shapes.text(root.shape))
   end
+  seed = create.operand(seed or 1, root)
+  if seed:dim() > 0 and not shapes.same(seed.shape, root.shape) then
+    shapes.fail("backward: the gradient of a tensor %s cannot be %s", shapes.text(root.shape),
+      shapes.text(seed.shape))
+  end
+  return seed:expand(root.shape):to(root.dtype)
+end
+
+local function announce(leaf)
+  if leaf.is_parameter then
+    tape_hooks.grad_ready(leaf)
+  end
+end
+
+--- Adds the gradient of `root` to the `grad` of each tensor that it was computed from.
+---@param root rille.Tensor
+---@param seed? rille.Operand The gradient of `root` itself, unless that is one number.
+---@param options? { keep_graph?: boolean } Lets a later pass go over the same ops.
+return function(root, seed, options)
+  if type(seed) == "table" and type(next(seed)) == "string" then
+    seed, options = nil, seed
+  end
+  shapes.check_options("backward", options, { keep_graph = true })
+  local is_last_use = not (options and options.keep_graph)
   local _ <close> = mode.set(false)
-  local nodes, uses = trace(root.node)
-  local pending = {}
-  local edge = { node = root.node, output = root.output, leaf = not root.node and root or nil,
-    shape = root.shape, dtype = root.dtype }
-  pass_on(pending, edge, fit(create.operand(seed or 1, root):expand(root.shape), edge, "the seed"))
+  seed = seed_for(root, seed)
+  local pending, nodes, uses = {}, trace(root.node)
+  pass_on(pending, autograd.edge_to(root), seed)
+  announce(root)
   for _, node in ipairs(nodes) do
     poll()
-    node.keeps_graph = options and options.keep_graph
     if pending[node] then
-      run_node(node, pending)
+      run_node(node, pending, is_last_use)
     end
-    if not node.keeps_graph then
-      node.is_spent, node.kept = true, nil
-    end
+    node:release(is_last_use)
     for i = 1, node.arguments do
       local leaf = node.needs[i] and node.needs[i].leaf
       if leaf then
         uses[leaf] = uses[leaf] - 1
         if uses[leaf] == 0 then
-          tape_hooks.grad_ready(leaf)
+          announce(leaf)
         end
       end
     end

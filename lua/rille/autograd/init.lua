@@ -1,7 +1,8 @@
+local Node = require("rille.autograd.node")
 local host = require("rille.host.tensor")
 local mode = require("rille.autograd.mode")
 local scope = require("rille.host.scope")
-local tape_hooks = require("rille.autograd.hooks")
+local shapes = require("rille.tensor.shapes")
 
 --- Automatic differentiation: ops record themselves on a tape, which `backward` runs in reverse.
 ---@class rille.autograd
@@ -15,75 +16,34 @@ local M = {}
 ---@field name? string A parameter's name.
 ---@field is_parameter? boolean
 
---- Where an input's gradient goes: to a result of an earlier node, or to a leaf's `grad`.
----@class rille.Edge
----@field node? rille.Node
----@field output? integer
----@field leaf? rille.Tensor
----@field shape integer[]
----@field dtype rille.Dtype
+local function do_nothing() end
 
---- One recorded call. `forward` and `backward` may keep plain values in fields of their own.
----@class rille.Node
----@field op rille.OpDefinition
----@field order integer
----@field needs table<integer, rille.Edge> By argument: present if it needs a gradient.
----@field arguments integer
----@field results integer
----@field kept? table What `save` kept.
----@field is_spent? boolean
----@field keeps_graph? boolean
----@field [string] any
-local Node = {}
-Node.__index = Node
-
---- Keeps tensors, or nils, for `backward`.
----@param ... rille.Tensor?
-function Node:save(...)
-  local kept = table.pack(...)
-  for i = 1, kept.n do
-    local tensor = kept[i]
-    if tensor and tensor.is_parameter then
-      kept[i] = { parameter = tensor, version = tensor:version() }
-    elseif tensor then
-      kept[i] = { value = tape_hooks.save(tensor), version = tensor:version() }
-    end
-  end
-  self.kept = kept
-end
-
---- The tensors that `forward` saved. Call it once.
----@return rille.Tensor ...
-function Node:saved()
-  local kept, tensors = self.kept or { n = 0 }, {}
-  for i = 1, kept.n do
-    local entry = kept[i]
-    if entry then
-      local same_memory = entry.parameter or host.is_tensor(entry.value) and entry.value
-      if same_memory and same_memory:version() > entry.version then
-        error(("backward: a tensor that %s needs was changed in place"):format(self.op.name), 0)
-      end
-      tensors[i] = entry.parameter or tape_hooks.restore(entry.value, not self.keeps_graph)
-    end
-  end
-  return table.unpack(tensors, 1, kept.n)
-end
-
---- Stands for the node when nothing is recorded.
-local UNRECORDED = setmetatable({ needs = {}, save = function() end }, { __newindex = function() end })
+--- The library's ops share one stand-in for the node when nothing is recorded. A script's op gets
+--- its own, since its `forward` may read the fields that it sets.
+local UNRECORDED = setmetatable({ needs = {}, save = do_nothing }, { __newindex = do_nothing })
 
 local FLOATS = { f32 = true, bf16 = true, f16 = true }
 local recorded_count = 0
 
+--- The edge along which a tensor's gradient goes.
+---@param input rille.Tensor
+---@return rille.Edge
+function M.edge_to(input)
+  local edge = { node = input.node, output = input.output, shape = input.shape }
+  edge.dtype = input.dtype
+  if not FLOATS[edge.dtype] then
+    shapes.fail("only floats have gradients, but a tensor of %s has requires_grad", edge.dtype)
+  end
+  edge.leaf = not edge.node and input:retain() or nil
+  return edge
+end
+
 local function edges_of(...)
-  local edges
+  local inputs, edges = { ... }, nil
   for i = 1, select("#", ...) do
-    local input = select(i, ...)
-    if type(input) == "userdata" and input.requires_grad then
+    if host.is_tensor(inputs[i]) and inputs[i].requires_grad then
       edges = edges or {}
-      local node = input.node
-      edges[i] = { node = node, output = input.output, leaf = not node and input or nil,
-        shape = input.shape, dtype = input.dtype }
+      edges[i] = M.edge_to(inputs[i])
     end
   end
   return edges
@@ -110,21 +70,18 @@ end
 ---gives one for each argument that `node.needs`. One that is broadcast is summed back to shape.
 ---@field keeps_tensors? boolean False promises that neither stores a tensor but through `save`.
 
---- Defines a differentiable function.
----@param definition rille.OpDefinition
----@return fun(...): ...
-function M.op(definition)
+local DEFINITION = { name = true, forward = true, backward = true, keeps_tensors = true }
+
+local function define(definition, stand_in)
   local forward, exposes = definition.forward, definition.keeps_tensors ~= false
-  if not (definition.name and forward and definition.backward) then
-    error("autograd.op: give a name, a forward and a backward", 2)
-  end
+  local is_enabled = mode.is_enabled
   return function(...)
     if exposes then
       scope.expose()
     end
-    local needs = mode.is_enabled() and edges_of(...)
+    local needs = is_enabled() and edges_of(...)
     if not needs then
-      return forward(UNRECORDED, ...)
+      return forward(stand_in or { needs = {}, save = do_nothing }, ...)
     end
     recorded_count = recorded_count + 1
     local node = { op = definition, order = recorded_count, needs = needs }
@@ -134,13 +91,26 @@ function M.op(definition)
   end
 end
 
+--- Defines a differentiable function. A call in which no argument needs a gradient only runs
+--- `forward`.
+---@param definition rille.OpDefinition
+---@return fun(...): ...
+function M.op(definition)
+  shapes.check_options("autograd.op", definition, DEFINITION)
+  if not (definition and definition.name and definition.forward and definition.backward) then
+    shapes.fail("autograd.op: give a name, a forward and a backward")
+  end
+  return define(definition, nil)
+end
+
 --- Defines one of the library's own differentiable functions, which store no tensors.
 ---@param name string
 ---@param forward fun(node: rille.Node, ...): ...
 ---@param backward fun(node: rille.Node, ...): ...
 ---@return fun(...): ...
 function M.builtin(name, forward, backward)
-  return M.op({ name = name, forward = forward, backward = backward, keeps_tensors = false })
+  local definition = { name = name, forward = forward, backward = backward, keeps_tensors = false }
+  return define(definition, UNRECORDED)
 end
 
 local function switch(enabled, action, ...)

@@ -26,6 +26,7 @@ function M.trim(name) end
 ---@return integer allocated, integer reserved, integer peak
 function M.memory(name) end
 
+--- Starts the peak afresh.
 ---@param name string
 function M.reset_peak(name) end
 

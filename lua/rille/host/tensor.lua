@@ -41,6 +41,7 @@ function Tensor:is_packed() end
 ---@field methods rille.Tensor
 local M = {}
 
+--- A new tensor, whose elements are unset unless it is `zeroed`.
 ---@param shape integer[]
 ---@param dtype? rille.Dtype
 ---@param device? string
@@ -58,10 +59,18 @@ function M.allocate(shape, dtype, device, packed, zeroed) end
 ---@return rille.Tensor
 function M.view(tensor, shape, strides, offset) end
 
+--- A view of a contiguous tensor in another shape, of which one size may be -1; nil for any other.
+---@param tensor rille.Tensor
+---@param ... integer|integer[]
+---@return rille.Tensor?
+function M.reshape(tensor, ...) end
+
+--- Whether a value is a tensor.
 ---@param value any
 ---@return boolean
 function M.is_tensor(value) end
 
+--- Whether its scope or `free` has freed it.
 ---@param tensor rille.Tensor
 ---@return boolean
 function M.is_freed(tensor) end

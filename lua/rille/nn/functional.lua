@@ -1,13 +1,19 @@
 local autograd = require("rille.autograd")
+local composed = require("rille.nn.composed")
 local host = require("rille.host.tensor")
 local matmul = require("rille.tensor.matmul")
 local ops = require("rille.tensor.ops")
 local poll = require("rille.poll")
+local shapes = require("rille.tensor.shapes")
 local tensor = require("rille.tensor")
 
---- The fused, differentiable functions that models are made of.
----@class rille.nn.functional
+--- The differentiable functions that models are made of. Those in this file have fused kernels.
+---@class rille.nn.functional: rille.nn.composed
 local M = { linear = matmul.linear }
+
+for name, action in pairs(composed) do
+  M[name] = action
+end
 
 --- Scales each vector along the last axis to a root mean square of 1, then by `weight`.
 ---@type fun(x: rille.Tensor, weight: rille.Tensor, eps: number): rille.Tensor
@@ -51,6 +57,10 @@ end)
 ---@field key_cache? rille.Tensor
 ---@field value_cache? rille.Tensor
 
+local ATTENTION_OPTIONS = {
+  scale = true, window = true, causal = true, pages = true, key_cache = true, value_cache = true,
+}
+
 local attention = autograd.builtin("attention", function(node, q, k, v, segments, options)
   if options.pages and next(node.needs) then
     error("attention: no gradient flows through a cache; call it inside rille.no_grad", 0)
@@ -59,8 +69,10 @@ local attention = autograd.builtin("attention", function(node, q, k, v, segments
   local causal = options.causal ~= false
   local out, logsumexp = ops.attention(q, k, v, segments, scale, window, causal, options.pages,
     options.key_cache, options.value_cache)
-  node.scale, node.window, node.causal = scale, window, causal
-  node:save(q, k, v, segments, out, logsumexp)
+  if next(node.needs) then
+    node.scale, node.window, node.causal = scale, window, causal
+    node:save(q, k, v, segments, out, logsumexp)
+  end
   return out, logsumexp
 end, function(node, out_grad, logsumexp_grad)
   local q, k, v, segments, out, logsumexp = node:saved()
@@ -76,6 +88,7 @@ end)
 ---@param options? rille.AttentionOptions
 ---@return rille.Tensor out, rille.Tensor logsumexp
 function M.attention(q, k, v, segments, options)
+  shapes.check_options("attention", options, ATTENTION_OPTIONS)
   return attention(q, k, v, segments, options or {})
 end
 

@@ -1,6 +1,9 @@
 local autograd = require("rille.autograd")
 local functional = require("rille.nn.functional")
+local home = require("rille.home")
 local json = require("rille.json")
+local scope = require("rille.host.scope")
+local shapes = require("rille.tensor.shapes")
 local tensor = require("rille.tensor")
 
 --- Building blocks. A module is a table of parameters and other modules that can be called.
@@ -14,24 +17,49 @@ local M = { functional = functional }
 local Module = {}
 Module.__index = Module
 
+--- Whether a function may store a tensor that a scope would free. The library's own do not.
+---@type table<function, boolean>
+local may_store = setmetatable({}, {
+  __mode = "k",
+  __index = function(known, action)
+    local source = type(action) == "function" and debug.getinfo(action, "S").source or ""
+    known[action] = source:find("@" .. home .. "/lua/", 1, true) ~= 1
+    return known[action]
+  end,
+})
+
 function Module:__call(...)
-  return self:forward(...)
+  local forward = self.forward
+  if may_store[forward] then
+    scope.expose()
+  end
+  return forward(self, ...)
 end
 
 --- Makes a table a module, which calling passes to `forward`.
 ---@param fields table
 ---@param forward fun(self: any, ...): ...
+---@param options? { keeps_tensors?: boolean } False promises that `forward` stores no tensor.
 ---@return rille.Module
-function M.module(fields, forward)
+function M.module(fields, forward, options)
+  shapes.check_options("nn.module", options, { keeps_tensors = true })
+  if type(fields) ~= "table" or type(forward) ~= "function" then
+    shapes.fail("nn.module: give a table of fields and a forward function")
+  elseif options and options.keeps_tensors == false then
+    may_store[forward] = false
+  end
   fields.forward = forward
   return setmetatable(fields, Module)
 end
 
---- Marks a tensor as a weight to be trained.
+--- Marks a tensor as a weight to be trained. It forgets how it was computed.
 ---@param weight rille.Tensor
 ---@return rille.Tensor weight
 function M.parameter(weight)
-  weight.requires_grad, weight.is_parameter = true, true
+  if not tensor.is_tensor(weight) then
+    shapes.fail("nn.parameter: give a tensor, not %s", shapes.describe(weight))
+  end
+  weight.requires_grad, weight.is_parameter, weight.node = true, true, nil
   return weight:retain()
 end
 
@@ -60,21 +88,34 @@ end
 Module.parameters = M.parameters
 
 ---@class rille.nn.Options
----@field bias? boolean A linear block has one unless this is false.
+---@field bias? boolean Linear blocks and layer norms have one unless this is false.
 ---@field eps? number Of a norm.
 ---@field unset? boolean Leaves the weights without values, as they are about to be loaded.
 
----@param shape integer[]
+---@param what string
 ---@param options? rille.nn.Options
----@param values fun(): rille.Operand
-local function weight_of(shape, options, values)
-  local weight = M.parameter(tensor.empty(shape, { packed = #shape == 2 }))
-  if not (options and options.unset) then
-    local _ <close> = tensor.scope()
-    autograd.no_grad(weight.copy_from, weight, values())
+---@param known table<string, boolean>
+---@return rille.nn.Options
+local function checked(what, options, known)
+  known.unset = true
+  shapes.check_options("nn." .. what, options, known)
+  return options or {}
+end
+
+---@param options rille.nn.Options
+---@param values number|fun(shape: integer[]): rille.Tensor
+---@param ... rille.SizeOrOptions
+local function weight_of(options, values, ...)
+  local weight = M.parameter(tensor.empty(...))
+  local _ <close> = tensor.scope()
+  if not options.unset then
+    local source = type(values) == "function" and values(weight.shape) or values
+    autograd.no_grad(weight.copy_from, weight, source)
   end
   return weight
 end
+
+local PACKED = { packed = true }
 
 --- y = x Wᵀ + b, with W [outputs, inputs].
 ---@param inputs integer
@@ -82,36 +123,59 @@ end
 ---@param options? rille.nn.Options
 ---@return rille.Module
 function M.linear(inputs, outputs, options)
+  options = checked("linear", options, { bias = true })
   local function uniform(shape)
-    return weight_of(shape, options, function() return (tensor.rand(shape) * 2 - 1) / inputs ^ 0.5 end)
+    return (tensor.rand(shape) * 2 - 1) / inputs ^ 0.5
   end
-  local fields = { weight = uniform({ outputs, inputs }) }
-  fields.bias = not (options and options.bias == false) and uniform({ outputs }) or nil
+  local fields = { weight = weight_of(options, uniform, outputs, inputs, PACKED) }
+  fields.bias = options.bias ~= false and weight_of(options, uniform, outputs) or nil
   return M.module(fields, function(self, x)
     return functional.linear(x, self.weight, self.bias)
   end)
 end
 
---- Looks up a vector for each of a list of ids, which count from 0.
+local function look_up(self, ids)
+  ids = tensor.is_tensor(ids) and ids or tensor.tensor(ids, "i64")
+  local shape = ids.shape
+  if #shape == 1 then
+    return self.weight:index_select(1, ids)
+  end
+  shape[#shape + 1] = self.weight:size(2)
+  return self.weight:index_select(1, ids:flatten()):reshape(shape)
+end
+
+--- Looks up a vector for each of its ids, which count from 0.
 ---@param count integer
 ---@param width integer
 ---@param options? rille.nn.Options
 ---@return rille.Module
 function M.embedding(count, width, options)
-  local weight = weight_of({ count, width }, options, function() return tensor.randn(count, width) end)
-  return M.module({ weight = weight }, function(self, ids)
-    return self.weight:index_select(1, ids)
-  end)
+  options = checked("embedding", options, {})
+  return M.module({ weight = weight_of(options, tensor.randn, count, width, PACKED) }, look_up)
 end
 
---- Root-mean-square normalisation of the last axis.
+--- Root-mean-square normalisation of the last axis. `eps` is 1e-6 by default.
 ---@param width integer
 ---@param options? rille.nn.Options
 ---@return rille.Module
 function M.rms_norm(width, options)
-  local weight = weight_of({ width }, options, function() return 1 end)
-  return M.module({ weight = weight, eps = options and options.eps or 1e-6 }, function(self, x)
+  options = checked("rms_norm", options, { eps = true })
+  local fields = { weight = weight_of(options, 1, width), eps = options.eps or 1e-6 }
+  return M.module(fields, function(self, x)
     return functional.rms_norm(x, self.weight, self.eps)
+  end)
+end
+
+--- Normalisation of the last axis by its mean and variance. `eps` is 1e-5 by default.
+---@param width integer
+---@param options? rille.nn.Options
+---@return rille.Module
+function M.layer_norm(width, options)
+  options = checked("layer_norm", options, { eps = true, bias = true })
+  local fields = { weight = weight_of(options, 1, width), eps = options.eps }
+  fields.bias = options.bias ~= false and weight_of(options, 0, width) or nil
+  return M.module(fields, function(self, x)
+    return functional.layer_norm(x, self.weight, self.bias, self.eps)
   end)
 end
 
@@ -119,9 +183,19 @@ end
 ---@param ... rille.Module|function
 ---@return rille.Module
 function M.sequential(...)
-  return M.module({ ... }, function(self, x)
-    for _, each in ipairs(self) do
-      x = each(x)
+  local steps = { ... }
+  for i = 1, select("#", ...) do
+    if type(steps[i]) ~= "function" and not getmetatable(steps[i]) then
+      shapes.fail("nn.sequential: step %d is %s; give modules or functions as separate arguments",
+        i, shapes.describe(steps[i]))
+    end
+  end
+  return M.module(steps, function(self, x)
+    for _, step in ipairs(self) do
+      if type(step) == "function" and may_store[step] then
+        scope.expose()
+      end
+      x = step(x)
     end
     return x
   end)

@@ -1,6 +1,8 @@
 local errors = require("rille.errors")
+local nn = require("rille.nn")
 local ops = require("rille.tensor.ops")
 local safetensors = require("rille.safetensors")
+local shapes = require("rille.tensor.shapes")
 local tensor = require("rille.tensor")
 
 --- Optimisers.
@@ -14,33 +16,86 @@ local M = { schedule = require("rille.optim.schedules").schedule }
 ---@field beta2? number 0.999.
 ---@field eps? number 1e-8.
 ---@field weight_decay? number 0. It spares vectors: biases and norms.
----@field max_grad_norm? number Scales all gradients down to this joint norm; 0, the default, is off.
+---@field max_grad_norm? number Clips the gradients to this joint norm; 0, the default, is off.
 ---@field schedule? fun(update: integer): number The share of `lr` for each update.
 
-local DEFAULTS = { lr = 1e-3, beta1 = 0.9, beta2 = 0.999, eps = 1e-8, weight_decay = 0,
-  max_grad_norm = 0, schedule = function() return 1 end }
+local DEFAULTS = {
+  lr = 1e-3,
+  beta1 = 0.9,
+  beta2 = 0.999,
+  eps = 1e-8,
+  weight_decay = 0,
+  max_grad_norm = 0,
+  schedule = function() return 1 end,
+}
+
+--- Each number is from 0 up to but without its limit.
+local LIMITS = {
+  { "lr" }, { "beta1", 1 }, { "beta2", 1 }, { "eps" }, { "weight_decay" }, { "max_grad_norm" },
+}
 
 ---@class rille.AdamW: rille.AdamWOptions
 ---@field parameters rille.Tensor[]
 ---@field updates integer How many steps it has taken.
 ---@field moments table<rille.Tensor, rille.Tensor[]> Each parameter's mean and variance.
+---@field package changes integer
 local AdamW = setmetatable({}, { __index = DEFAULTS })
 AdamW.__index = AdamW
 
+--- The tensors in a list, model or module, or in a list of those, each once.
+local function gather(source, found, seen)
+  if tensor.is_tensor(source) then
+    found[#found + 1], seen[source] = not seen[source] and source:retain() or nil, true
+  elseif type(source) ~= "table" then
+    shapes.fail("adamw: give tensors, modules or a model, not %s", shapes.describe(source))
+  else
+    local list = source.parameters and source:parameters() or source[1] and source
+    for _, each in ipairs(list or nn.parameters(source)) do
+      gather(each, found, seen)
+    end
+  end
+  return found
+end
+
+--- Refuses, before anything has changed, what would stop a step half way or spoil the weights.
+---@param self rille.AdamW
+local function check(self)
+  for _, rule in ipairs(LIMITS) do
+    local value, limit = self[rule[1]], rule[2]
+    if not (type(value) == "number" and value >= 0 and value < (limit or math.huge)) then
+      shapes.fail("adamw: %s must be a number from 0%s, not %s", rule[1],
+        limit and " and below " .. limit or "", shapes.describe(value))
+    end
+  end
+  if self.eps == 0 or type(self.schedule) ~= "function" then
+    shapes.fail("adamw: eps must be above 0, and schedule a function such as optim.schedule gives")
+  end
+  for place, parameter in ipairs(self.parameters) do
+    local is_whole = parameter:is_contiguous() or parameter:is_packed()
+    if parameter.node then
+      shapes.fail("adamw: parameter %s was computed from another; make it with rille.nn.parameter",
+        parameter.name or place)
+    elseif parameter.requires_grad and not (parameter.dtype == "f32" and is_whole) then
+      shapes.fail("adamw: parameter %s must be f32 and contiguous", parameter.name or place)
+    end
+  end
+end
+
 --- AdamW (arXiv:1711.05101) on f32 parameters.
----@param parameters rille.Tensor[]|{ parameters: function } A list, a model or a module.
+---@param parameters table|rille.Tensor A model or module, or a list of those or of tensors.
 ---@param options? rille.AdamWOptions
 ---@return rille.AdamW
 function M.adamw(parameters, options)
-  local self = { updates = 0, moments = {} }
-  self.parameters = parameters.parameters and parameters:parameters() or parameters
+  shapes.check_options("adamw", options, DEFAULTS)
+  local self = { updates = 0, changes = 0, moments = {}, parameters = gather(parameters, {}, {}) }
+  if #self.parameters == 0 then
+    shapes.fail("adamw: there are no parameters; make them with rille.nn.parameter")
+  end
   for key, value in pairs(options or {}) do
-    if DEFAULTS[key] == nil then
-      error(("adamw has no option %s"):format(key), 2)
-    end
     self[key] = value
   end
-  return setmetatable(self, AdamW)
+  check(setmetatable(self, AdamW))
+  return self
 end
 
 --- The joint norm of all gradients.
@@ -72,6 +127,7 @@ function AdamW:zero_grad()
   end
 end
 
+--- A parameter's two moments, which start as zeros.
 ---@param parameter rille.Tensor
 ---@return rille.Tensor mean, rille.Tensor variance
 function AdamW:moments_of(parameter)
@@ -84,6 +140,7 @@ end
 --- moves as if it were zero. If any is not finite, nothing changes, and this raises.
 ---@return number grad_norm Before clipping.
 function AdamW:step()
+  check(self)
   local norm = self:grad_norm()
   if norm ~= norm or norm == math.huge then
     self:zero_grad()
@@ -91,7 +148,7 @@ function AdamW:step()
   end
   local scale = self.max_grad_norm > 0 and math.min(1, self.max_grad_norm / (norm + 1e-6)) or 1
   local lr = self:next_lr()
-  self.updates = self.updates + 1
+  self.updates, self.changes = self.updates + 1, self.changes + 1
   for _, parameter in ipairs(self.parameters) do
     if parameter.requires_grad then
       local grad, mean, variance = parameter.grad, self:moments_of(parameter)
@@ -107,40 +164,66 @@ end
 --- Rises whenever the optimiser changes.
 ---@return integer
 function AdamW:version()
-  return self.updates
+  return self.changes
 end
 
-local FILE = "/adamw.safetensors"
+local FILE, FORMAT = "/adamw.safetensors", 1
 
----@param parameter rille.Tensor
----@param place integer
-local function moment_names(parameter, place)
-  return (parameter.name or place) .. ".mean", (parameter.name or place) .. ".variance"
+--- What each parameter is called in the file: its name, or if it has none of its own, its place.
+---@param parameters rille.Tensor[]
+---@return string[]
+local function stored_names(parameters)
+  local names, is_taken = {}, {}
+  for place, parameter in ipairs(parameters) do
+    local name = parameter.name
+    names[place] = name and not is_taken[name] and name or "#" .. place
+    is_taken[names[place]] = true
+  end
+  return names
 end
 
---- Stores the step count and the moments in a folder.
+--- Stores the step count and the moments in a folder. The settings are the caller's to keep.
 ---@param folder string
 function AdamW:save(folder)
-  local entries = { { name = "updates", tensor = tensor.tensor(self.updates, "i64") } }
-  for place, parameter in ipairs(self.parameters) do
-    for i, moment in ipairs(self.moments[parameter] or {}) do
-      entries[#entries + 1] = { name = select(i, moment_names(parameter, place)), tensor = moment }
-    end
+  local tensors = { format = tensor.tensor(FORMAT, "i64") }
+  tensors.updates = tensor.tensor(self.updates, "i64")
+  for place, name in ipairs(stored_names(self.parameters)) do
+    local moments = self.moments[self.parameters[place]] or {}
+    tensors[name .. ".mean"], tensors[name .. ".variance"] = moments[1], moments[2]
   end
-  safetensors.write(folder .. FILE, entries)
+  safetensors.write(folder .. FILE, tensors)
 end
 
---- Takes up what `save` stored.
+--- Refuses a file with moments that no parameter would take.
+---@param file rille.safetensors.File
+---@param names string[]
+local function check_stored(file, names)
+  if file:read("format"):item() ~= FORMAT then
+    errors.fail("%s: another version of rille wrote it", file.path)
+  end
+  local is_known = { format = true, updates = true }
+  for _, name in ipairs(names) do
+    is_known[name .. ".mean"], is_known[name .. ".variance"] = true, true
+  end
+  for _, name in ipairs(file.names) do
+    if not is_known[name] then
+      errors.fail("%s: %s belongs to none of this optimiser's parameters", file.path, name)
+    end
+  end
+end
+
+--- Takes up what `save` stored. A parameter that had no moments then starts afresh.
 ---@param folder string
 function AdamW:restore(folder)
   local file <close> = safetensors.open(folder .. FILE)
-  self.updates = file:read("updates"):item()
+  local names = stored_names(self.parameters)
+  check_stored(file, names)
+  self.updates, self.changes = file:read("updates"):item(), self.changes + 1
   for place, parameter in ipairs(self.parameters) do
-    local mean_name, variance_name = moment_names(parameter, place)
-    if file.entries[mean_name] then
+    if file.entries[names[place] .. ".mean"] then
       local mean, variance = self:moments_of(parameter)
-      file:read_into(mean_name, mean)
-      file:read_into(variance_name, variance)
+      file:read_into(names[place] .. ".mean", mean)
+      file:read_into(names[place] .. ".variance", variance)
     else
       self.moments[parameter] = nil
     end

@@ -1,3 +1,5 @@
+local shapes = require("rille.tensor.shapes")
+
 --- Learning rates over the course of a run.
 ---@class rille.optim.schedules
 local M = {}
@@ -18,8 +20,12 @@ local SHAPES = {
 ---@return fun(update: integer): number share Updates count from 1.
 function M.schedule(name, updates, warmup)
   local shape = SHAPES[name]
-    or error(("there is no schedule %s; choose from %s"):format(name, table.concat(M.names, ", ")), 2)
   warmup = warmup or 0
+  if shape == nil then
+    shapes.fail("there is no schedule %s; choose from %s", name, table.concat(M.names, ", "))
+  elseif type(updates) ~= "number" or type(warmup) ~= "number" then
+    shapes.fail("schedule: give a name, the number of updates, and perhaps that of warm-up updates")
+  end
   return function(update)
     local done = update - 1
     if done < warmup then

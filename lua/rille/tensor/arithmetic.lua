@@ -52,10 +52,15 @@ local shapes = require("rille.tensor.shapes")
 ---@operator pow(rille.Operand): rille.Tensor
 ---@operator unm: rille.Tensor
 ---@operator len: integer
+---@operator band(rille.Operand): rille.Tensor
+---@operator bor(rille.Operand): rille.Tensor
+---@operator bnot: rille.Tensor
 local Tensor = host.methods
 
---- The gradient for x, from the gradient g of y. False marks a function that has none.
----@type table<string, false|fun(g: rille.Tensor, x: rille.Tensor, y: rille.Tensor): any>
+local operand = create.operand
+
+--- The gradient for x, from the gradient g of y.
+---@type table<string, fun(g: rille.Tensor, x: rille.Tensor, y: rille.Tensor): any>
 local UNARY = {
   neg = function(g) return -g end,
   abs = function(g, x) return g * x:sign() end,
@@ -70,19 +75,20 @@ local UNARY = {
   sin = function(g, x) return g * x:cos() end,
   cos = function(g, x) return -g * x:sin() end,
   erf = function(g, x) return g * (-x * x):exp() * (2 / math.sqrt(math.pi)) end,
-  sign = false, floor = false, ceil = false, round = false, isfinite = false,
 }
 
 for name, derivative in pairs(UNARY) do
-  Tensor[name] = not derivative and function(x) return ops[name](x) end or autograd.builtin(name,
-    function(node, x)
-      local y = ops[name](x)
-      node:save(x, y)
-      return y
-    end,
-    function(node, grad)
-      return derivative and derivative(grad, node:saved())
-    end)
+  Tensor[name] = autograd.builtin(name, function(node, x)
+    local y = ops[name](x)
+    node:save(x, y)
+    return y
+  end, function(node, grad)
+    return derivative(grad, node:saved())
+  end)
+end
+
+for _, name in ipairs({ "sign", "floor", "ceil", "round", "isfinite" }) do
+  Tensor[name] = function(x) return ops[name](x) end
 end
 
 --- A tie gives each side half, as in PyTorch.
@@ -91,7 +97,7 @@ local function share_of_larger(g, a, b)
 end
 
 --- The gradients for a and for b.
----@type table<string, false|(fun(g: rille.Tensor, a: rille.Tensor, b: rille.Tensor): any)[]>
+---@type table<string, (fun(g: rille.Tensor, a: rille.Tensor, b: rille.Tensor): any)[]>
 local BINARY = {
   add = { function(g) return g end, function(g) return g end },
   sub = { function(g) return g end, function(g) return -g end },
@@ -104,34 +110,31 @@ local BINARY = {
   },
   maximum = { share_of_larger, function(g, a, b) return share_of_larger(g, b, a) end },
   minimum = { function(g, a, b) return share_of_larger(g, b, a) end, share_of_larger },
-  idiv = false, eq = false, ne = false, lt = false, le = false, gt = false, ge = false,
 }
 
 for name, derivatives in pairs(BINARY) do
   local saves = name ~= "add" and name ~= "sub"
-  local apply = not derivatives and function(a, b) return ops[name](a, b) end or autograd.builtin(
-    name,
-    function(node, a, b)
-      if saves then
-        node:save(a, b)
-      end
-      return ops[name](a, b)
-    end,
-    function(node, grad)
-      ---@cast derivatives function[]
-      local a, b = node:saved()
-      return node.needs[1] and derivatives[1](grad, a, b), node.needs[2] and derivatives[2](grad, a, b)
-    end)
-  Tensor[name] = function(a, b)
-    return apply(create.operand(a, b), create.operand(b, a))
-  end
+  local apply = autograd.builtin(name, function(node, a, b)
+    if saves then
+      node:save(a, b)
+    end
+    return ops[name](a, b)
+  end, function(node, grad)
+    local needs, a, b = node.needs, node:saved()
+    return needs[1] and derivatives[1](grad, a, b), needs[2] and derivatives[2](grad, a, b)
+  end)
+  Tensor[name] = function(a, b) return apply(operand(a, b), operand(b, a)) end
+end
+
+for _, name in ipairs({ "idiv", "eq", "ne", "lt", "le", "gt", "ge" }) do
+  Tensor[name] = function(a, b) return ops[name](operand(a, b), operand(b, a)) end
 end
 
 local where = autograd.builtin("where", function(node, condition, a, b)
   node:save(condition)
   return ops.where(condition, a, b)
 end, function(node, grad)
-  local condition, zero = node:saved(), create.operand(0, grad)
+  local condition, zero = node:saved(), operand(0, grad)
   return nil, ops.where(condition, grad, zero), ops.where(condition, zero, grad)
 end)
 
@@ -140,7 +143,7 @@ end)
 ---@param otherwise rille.Operand
 ---@return rille.Tensor
 function Tensor:where(condition, otherwise)
-  return where(create.operand(condition, self), self, create.operand(otherwise, self))
+  return where(operand(condition, self), self, operand(otherwise, self))
 end
 
 --- Limits each element to a range; either end may be nil. An element at an end keeps its gradient.
@@ -150,22 +153,16 @@ end
 function Tensor:clamp(low, high)
   local x = self
   if low then
-    x = create.operand(low, x):where(x:lt(low), x)
+    x = operand(low, x):where(x:lt(low), x)
   end
-  return high and create.operand(high, x):where(x:gt(high), x) or x
-end
-
---- The positive elements, and 0 for the others.
----@return rille.Tensor
-function Tensor:relu()
-  return create.operand(0, self):where(self:le(0), self)
+  return high and operand(high, x):where(x:gt(high), x) or x
 end
 
 --- Overwrites the elements with `source`, broadcast and converted. No gradient passes through it.
 ---@param source rille.Operand
 ---@return rille.Tensor self
 function Tensor:copy_from(source)
-  source = create.operand(source, self)
+  source = operand(source, self)
   if autograd.is_enabled() and (self.requires_grad or source.requires_grad) then
     shapes.fail("a write in place has no gradient; do it inside rille.no_grad, or detach first")
   end
@@ -177,6 +174,19 @@ for _, name in ipairs({ "add", "sub", "mul", "div", "idiv", "mod", "pow" }) do
   host.set_operator("__" .. name, Tensor[name])
 end
 host.set_operator("__unm", function(x) return x:neg() end)
+
+local function mask(value, beside)
+  local tensor = operand(value, beside)
+  if tensor.dtype ~= "bool" then
+    shapes.fail("&, | and ~ work on bool tensors, not %s; compare first, as in x:gt(0)",
+      tensor.dtype)
+  end
+  return tensor
+end
+
+host.set_operator("__band", function(a, b) return mask(a, b):minimum(mask(b, a)) end)
+host.set_operator("__bor", function(a, b) return mask(a, b):maximum(mask(b, a)) end)
+host.set_operator("__bnot", function(x) return mask(x, x):eq(false) end)
 
 -- Lua makes the result of < and <= a boolean, so they can only compare single numbers.
 for _, name in ipairs({ "lt", "le" }) do

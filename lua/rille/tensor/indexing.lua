@@ -94,6 +94,14 @@ function Tensor:index_add(axis, index, values)
   return self:scatter_add(axis, across(index_tensor(index, self), self.shape, axis), values)
 end
 
+--- A copy with the order along an axis reversed.
+---@param axis integer
+---@return rille.Tensor
+function Tensor:flip(axis)
+  local size = self:size(shapes.axis(self.shape, axis))
+  return self:index_select(axis, create.arange(size - 1, -1, -1, { device = self.device }))
+end
+
 --- What `t[key]` gives: a view. The key is a subscript, or a list with one for each leading axis,
 --- where `{ first, last }` is a range with both ends and `{}` is the whole axis.
 ---@param key integer|(integer|integer[])[]
@@ -106,7 +114,11 @@ function Tensor:subscript(key)
   end
   local view, axis = self, 1
   for _, part in ipairs(key) do
-    if type(part) == "table" then
+    if axis > view:dim() then
+      shapes.fail("%d subscripts are too many for %s", #key, shapes.text(self.shape))
+    elseif type(part) == "table" and #part > 2 then
+      shapes.fail("a range is { first, last }, with no step; index_select takes any places")
+    elseif type(part) == "table" then
       local size = view:size(axis)
       local first = part[1] and shapes.place(part[1], size, "subscript", self.shape) or 1
       local last = part[2] and shapes.place(part[2], size, "subscript", self.shape) or size
@@ -139,9 +151,11 @@ local cat = autograd.builtin("cat", function(node, axis, ...)
   local shape, sizes, total = first.shape, {}, 0
   for i, part in ipairs(parts) do
     sizes[i], shape[axis] = part.shape[axis], part.shape[axis]
-    if part.dtype ~= first.dtype or not shapes.same(part.shape, shape) then
-      shapes.fail("cat: %s %s and %s %s differ outside axis %d", first.dtype,
-        shapes.text(first.shape), part.dtype, shapes.text(part.shape), axis)
+    if part.dtype ~= first.dtype then
+      shapes.fail("cat: the dtypes %s and %s differ; convert with :to", first.dtype, part.dtype)
+    elseif part:dim() ~= first:dim() or not shapes.same(part.shape, shape) then
+      shapes.fail("cat: %s and %s differ outside axis %d", shapes.text(first.shape),
+        shapes.text(part.shape), axis)
     end
     total = total + sizes[i]
   end
@@ -160,14 +174,20 @@ end, function(node, grad)
   return nil, table.unpack(grads)
 end)
 
+local function check_parts(what, tensors)
+  for i = 1, type(tensors) == "table" and math.max(1, #tensors) or 1 do
+    if type(tensors) ~= "table" or not host.is_tensor(tensors[i]) then
+      shapes.fail("%s: give a list of one or more tensors", what)
+    end
+  end
+end
+
 --- Joins tensors along an axis that they have.
 ---@param tensors rille.Tensor[]
 ---@param axis? integer The first by default.
 ---@return rille.Tensor
 function M.cat(tensors, axis)
-  if not host.is_tensor(tensors[1]) then
-    shapes.fail("cat: give a list of at least one tensor")
-  end
+  check_parts("cat", tensors)
   return cat(shapes.axis(tensors[1].shape, axis or 1), table.unpack(tensors))
 end
 
@@ -176,8 +196,13 @@ end
 ---@param axis? integer The first by default.
 ---@return rille.Tensor
 function M.stack(tensors, axis)
+  check_parts("stack", tensors)
   local parts = {}
   for i, tensor in ipairs(tensors) do
+    if not shapes.same(tensor.shape, tensors[1].shape) then
+      shapes.fail("stack: the shapes %s and %s differ", shapes.text(tensors[1].shape),
+        shapes.text(tensor.shape))
+    end
     parts[i] = tensor:unsqueeze(axis or 1)
   end
   return M.cat(parts, axis)

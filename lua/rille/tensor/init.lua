@@ -1,6 +1,8 @@
 local create = require("rille.tensor.create")
 local host = require("rille.host.tensor")
 local indexing = require("rille.tensor.indexing")
+local shapes = require("rille.tensor.shapes")
+require("rille.tensor.activations")
 require("rille.tensor.arithmetic")
 require("rille.tensor.format")
 require("rille.tensor.matmul")
@@ -29,6 +31,20 @@ Tensor.backward = require("rille.autograd.backward")
 ---@return rille.Tensor
 function M.where(condition, a, b)
   return create.operand(a, condition):where(condition, b)
+end
+
+--- Whether each element of `a` equals that of `b`, or is within `atol` + `rtol` * |b| of it.
+---@param a rille.Operand
+---@param b rille.Operand
+---@param options? { rtol?: number, atol?: number } 1e-5 and 1e-8 by default.
+---@return boolean
+function M.allclose(a, b, options)
+  shapes.check_options("allclose", options, { rtol = true, atol = true })
+  options = options or {}
+  local _ <close> = M.scope()
+  a, b = create.operand(a, b):detach():to("f32"), create.operand(b, a):detach():to("f32")
+  local is_near = (a - b):abs():le(b:abs() * (options.rtol or 1e-5) + (options.atol or 1e-8))
+  return (a:eq(b) | is_near & b:isfinite()):all():item()
 end
 
 return M

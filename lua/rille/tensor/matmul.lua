@@ -48,7 +48,9 @@ end)
 local Tensor = host.methods
 
 local function batched(a, b)
-  if b:dim() == 2 then
+  if a:numel() == 0 or b:numel() == 0 then
+    return (a:unsqueeze(-1) * b:unsqueeze(-3)):sum(-2)
+  elseif b:dim() == 2 then
     return M.linear(a, b:transpose())
   end
   local count = math.max(a:dim() >= b:dim() and #a or 1, b:dim() >= a:dim() and #b or 1)
@@ -74,8 +76,10 @@ function Tensor:matmul(other)
   local a, b = self.shape, other.shape
   if #a == 0 or #b == 0 or a[#a] ~= b[math.max(1, #b - 1)] then
     shapes.fail("matmul: inner sizes differ: %s x %s", shapes.text(a), shapes.text(b))
+  elseif self.dtype ~= "f32" or other.dtype ~= "f32" then
+    shapes.fail('matmul multiplies f32, not %s by %s; use :to("f32")', self.dtype, other.dtype)
   elseif #b == 1 then
-    return batched(self, other:unsqueeze(2)):squeeze(-1)
+    return self:matmul(other:unsqueeze(2)):squeeze(-1)
   elseif #a == 1 then
     return batched(self:unsqueeze(1), other):squeeze(-2)
   end

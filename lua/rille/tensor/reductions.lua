@@ -15,7 +15,11 @@ end
 
 local function reduce(action, x, axis, keep)
   if axis == nil then
-    return action(x:flatten(), 1):squeeze(1)
+    local ones = {}
+    for each = 1, keep and x:dim() or 0 do
+      ones[each] = 1
+    end
+    return action(x:flatten(), 1):reshape(ones)
   end
   local result = action(x, shapes.axis(x.shape, axis))
   return keep and result or result:squeeze(axis)
@@ -41,6 +45,9 @@ end
 ---@param keep? boolean
 ---@return rille.Tensor
 function Tensor:mean(axis, keep)
+  if self.dtype == "f16" or self.dtype == "bf16" then
+    return self:to("f32"):mean(axis, keep):to(self.dtype) -- the sum may not fit
+  end
   return self:sum(axis, keep) / (axis and self:size(axis) or self:numel())
 end
 
@@ -53,12 +60,18 @@ function Tensor:var(axis, keep)
   return (centred * centred):sum(axis, keep) / ((axis and self:size(axis) or self:numel()) - 1)
 end
 
+--- The square root, with a gradient of 0 at 0, where the true one would make NaN of a whole pass.
+local function root(squares)
+  local is_positive = squares:ne(0)
+  return squares:where(is_positive, 1):sqrt():where(is_positive, 0)
+end
+
 --- The sample standard deviation.
 ---@param axis? integer
 ---@param keep? boolean
 ---@return rille.Tensor
 function Tensor:std(axis, keep)
-  return self:var(axis, keep):sqrt()
+  return root(self:var(axis, keep))
 end
 
 --- The Euclidean norm.
@@ -66,7 +79,7 @@ end
 ---@param keep? boolean
 ---@return rille.Tensor
 function Tensor:norm(axis, keep)
-  return (self * self):sum(axis, keep):sqrt()
+  return root((self * self):sum(axis, keep))
 end
 
 local function extreme(name)
@@ -114,11 +127,42 @@ function Tensor:argsort(axis)
   return ops.argsort(self:detach():transpose(axis or -1, -1)):transpose(axis or -1, -1)
 end
 
+--- The `count` largest elements along an axis, largest first; of those that tie, the first.
+---@param count integer
+---@param axis? integer The last by default.
+---@return rille.Tensor values, rille.Tensor indexes From 0.
+function Tensor:topk(count, axis)
+  axis = axis or -1
+  local size = self:size(axis)
+  if type(count) ~= "number" or count < 0 or count > size then
+    shapes.fail("topk: the count is from 0 to %d, not %s", size, shapes.describe(count))
+  end
+  local from_end = self:detach():flip(axis):argsort(axis):flip(axis)
+  local indexes = size - 1 - from_end:narrow(axis, 1, count)
+  return self:gather(axis, indexes), indexes
+end
+
+--- Whether any element is not 0, as a bool tensor. In an `if`, use its `item()`.
+---@param axis? integer
+---@param keep? boolean
+---@return rille.Tensor
+function Tensor:any(axis, keep)
+  return self:ne(0):sum(axis, keep):gt(0)
+end
+
+--- Whether no element is 0, as a bool tensor. In an `if`, use its `item()`.
+---@param axis? integer
+---@param keep? boolean
+---@return rille.Tensor
+function Tensor:all(axis, keep)
+  return self:eq(0):sum(axis, keep):eq(0)
+end
+
 local cumsum = autograd.builtin("cumsum", function(node, x, axis)
   node.axis = axis
   return ops.cumsum(x:transpose(axis, -1)):transpose(axis, -1)
 end, function(node, grad)
-  return grad:sum(node.axis, true) - grad:cumsum(node.axis) + grad
+  return grad:flip(node.axis):cumsum(node.axis):flip(node.axis)
 end)
 
 --- Running sums along an axis.
@@ -152,5 +196,6 @@ end
 ---@param axis? integer The last by default.
 ---@return rille.Tensor
 function Tensor:softmax(axis)
-  return self:log_softmax(axis):exp()
+  local weights = (self - self:detach():max(axis or -1, true)):exp()
+  return weights / weights:sum(axis or -1, true)
 end

@@ -1,4 +1,6 @@
---- Shapes and axes, as plain lists and numbers.
+local is_tensor = require("rille.host.tensor").is_tensor
+
+--- Shapes and axes, as plain lists and numbers, and the checks of arguments.
 ---@class rille.tensor.shapes
 local M = {}
 
@@ -9,6 +11,32 @@ function M.fail(format, ...)
   error(format:format(...), 0)
 end
 
+--- Names a value that a message says is wrong.
+---@param value any
+---@return string
+function M.describe(value)
+  if value == nil or type(value) == "number" or type(value) == "boolean" then
+    return tostring(value)
+  end
+  return "a " .. (is_tensor(value) and "tensor" or type(value))
+end
+
+--- Raises unless `options` is nil, or a table whose keys are all in `known`.
+---@param what string Begins the message.
+---@param options any
+---@param known table<string, any>
+function M.check_options(what, options, known)
+  if options ~= nil and type(options) ~= "table" then
+    M.fail("%s: the options are a table, not %s", what, M.describe(options))
+  end
+  for key in next, options or known do
+    if known[key] == nil then
+      local names = require("rille.json").keys(known)
+      M.fail("%s has no option %s; it has %s", what, key, table.concat(names, ", "))
+    end
+  end
+end
+
 --- A shape as "[2, 3]".
 ---@param shape integer[]
 ---@return string
@@ -16,6 +44,7 @@ function M.text(shape)
   return "[" .. table.concat(shape, ", ") .. "]"
 end
 
+--- Whether two shapes are equal.
 ---@param a integer[]
 ---@param b integer[]
 ---@return boolean
@@ -44,8 +73,10 @@ end
 ---@return integer
 function M.place(place, count, what, shape)
   local whole = type(place) == "number" and math.tointeger(place)
-  if not whole or whole == 0 or whole > count or whole < -count then
-    M.fail("%s has no %s %s; they count from 1", M.text(shape), what, tostring(place))
+  if not whole then
+    M.fail("give the %s as an integer, not %s", what, M.describe(place))
+  elseif whole == 0 or whole > count or whole < -count then
+    M.fail("%s has no %s %s; they count from 1", M.text(shape), what, whole)
   end
   return whole < 0 and count + 1 + whole or whole --[[@as integer]]
 end

@@ -14,12 +14,13 @@ function Tensor:dim()
   return #self.shape
 end
 
---- The size of an axis.
+--- The size of an axis; without one, the shape.
 ---@param axis integer
 ---@return integer
+---@overload fun(self: rille.Tensor): integer[]
 function Tensor:size(axis)
   local shape = self.shape
-  return shape[shapes.axis(shape, axis)]
+  return axis == nil and shape or shape[shapes.axis(shape, axis)] --[[@as any]]
 end
 
 local function pass_through(_, grad)
@@ -54,6 +55,9 @@ end
 ---@param dtype rille.Dtype
 ---@return rille.Tensor
 function Tensor:to(dtype)
+  if dtype == nil then
+    shapes.fail('to: give a dtype, such as "f32"')
+  end
   return self.dtype == dtype and self or copy(self, dtype)
 end
 
@@ -63,9 +67,13 @@ function Tensor:detach()
   return host.view(self)
 end
 
-local reshape = autograd.builtin("reshape", function(node, x, shape)
+local function reshaped(x, ...)
+  return host.reshape(x, ...) or host.reshape(x:clone(), ...)
+end
+
+local reshape = autograd.builtin("reshape", function(node, x, ...)
   node.shape = x.shape
-  return host.view(x:contiguous(), shape)
+  return reshaped(x, ...)
 end, function(node, grad)
   return grad:reshape(node.shape)
 end)
@@ -74,28 +82,28 @@ end)
 ---@param ... integer|integer[]
 ---@return rille.Tensor
 function Tensor:reshape(...)
-  local shape, known, free = shapes.from(...), 1, nil
-  for axis, size in ipairs(shape) do
-    if size == -1 and not free then
-      free = axis
-    else
-      known = known * size
-    end
-  end
-  if free and known > 0 and self:numel() % known == 0 then
-    shape[free] = self:numel() // known
-  elseif free or known ~= self:numel() then
-    shapes.fail("reshape: %s cannot become %s", shapes.text(self.shape), shapes.text(shape))
-  end
-  return reshape(self, shape)
+  return (self.requires_grad and reshape or reshaped)(self, ...) --[[@as rille.Tensor]]
 end
 
 Tensor.view = Tensor.reshape
 
---- All elements along one axis.
+--- Joins the axes from `first` to `last` into one: all of them, by default.
+---@param first? integer
+---@param last? integer
 ---@return rille.Tensor
-function Tensor:flatten()
-  return self:reshape(self:numel())
+function Tensor:flatten(first, last)
+  if first == nil and last == nil then
+    return self:reshape(self:numel())
+  end
+  local shape = self.shape
+  first, last = shapes.axis(shape, first or 1), shapes.axis(shape, last or -1)
+  if first > last then
+    shapes.fail("flatten: axis %d comes after axis %d", first, last)
+  end
+  for _ = first + 1, last do
+    shape[first] = shape[first] * table.remove(shape, first + 1)
+  end
+  return self:reshape(shape)
 end
 
 local permute = autograd.builtin("permute", function(node, x, order)
@@ -144,6 +152,7 @@ local expand = autograd.builtin("expand", function(_, x, shape)
   local own, own_strides, strides = x.shape, x:strides(), {}
   for axis = math.min(1, #shape - #own + 1), #shape do
     local from = axis - (#shape - #own)
+    shape[axis] = shape[axis] == -1 and own[from] or shape[axis]
     if axis < 1 or (own[from] or 1) ~= 1 and own[from] ~= shape[axis] then
       shapes.fail("expand: %s does not broadcast to %s", shapes.text(own), shapes.text(shape))
     end
@@ -152,7 +161,8 @@ local expand = autograd.builtin("expand", function(_, x, shape)
   return host.view(x, shape, strides)
 end, pass_through)
 
---- A view that repeats axes of size 1, and adds leading ones, without copying.
+--- A view that repeats axes of size 1, and adds leading ones, without copying. A size of -1
+--- stays as it is.
 ---@param ... integer|integer[]
 ---@return rille.Tensor
 function Tensor:expand(...)
@@ -181,11 +191,17 @@ function Tensor:unsqueeze(axis)
   return unit_axis(self, shapes.place(axis, self:dim() + 1, "axis", self.shape), true)
 end
 
---- A view without an axis of size 1.
----@param axis integer
+--- A view without an axis of size 1; by default, without any.
+---@param axis? integer
 ---@return rille.Tensor
 function Tensor:squeeze(axis)
-  if self:size(axis) ~= 1 then
+  if axis == nil then
+    local view = self
+    for each = self:dim(), 1, -1 do
+      view = view:size(each) == 1 and view:squeeze(each) or view
+    end
+    return view
+  elseif self:size(axis) ~= 1 then
     shapes.fail("squeeze: axis %d of %s is not of size 1", axis, shapes.text(self.shape))
   end
   return unit_axis(self, shapes.axis(self.shape, axis), false)
@@ -210,8 +226,11 @@ end)
 function Tensor:narrow(axis, first, count)
   local shape = self.shape
   axis = shapes.axis(shape, axis)
+  if type(first) ~= "number" or type(count) ~= "number" or first % 1 ~= 0 or count % 1 ~= 0 then
+    shapes.fail("narrow: give an axis, the first place and a count, as integers")
+  end
   first = first < 0 and shape[axis] + 1 + first or first
-  if first < 1 or count < 0 or first + count - 1 > shape[axis] then
+  if first < 1 or count < 0 or count > shape[axis] - first + 1 then
     shapes.fail("narrow: axis %d of %s has no places %s to %s; they count from 1", axis,
       shapes.text(shape), first, first + count - 1)
   end
@@ -223,14 +242,15 @@ end
 ---@param place integer
 ---@return rille.Tensor
 function Tensor:select(axis, place)
-  place = shapes.place(place, self:size(axis), "subscript", self.shape)
+  local shape = self.shape
+  place = shapes.place(place, shape[shapes.axis(shape, axis)], "subscript", shape)
   return self:narrow(axis, place, 1):squeeze(axis)
 end
 
 --- The elements as one flat list, in row-major order.
 ---@return any[]
 function Tensor:to_list()
-  return host.get_list(self:detach():contiguous())
+  return host.get_list(self:is_contiguous() and self or self:detach():clone())
 end
 
 local function nest(list, shape, axis, first, count)
