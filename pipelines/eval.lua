@@ -15,7 +15,7 @@ local options = rille.command({
     engine_options.sampling, sampling.seed_options, engine_options.batching, inputs.device_options,
   },
   hooks = { "engine", "model", "op" },
-  check = function(given) return inputs.check(given) or engine_options.check(given) end,
+  check = engine_options.check,
 })
 
 local dataset = inputs.dataset(options, "test")
@@ -30,5 +30,6 @@ sampling.each_group(model, prompts, options, function(groups)
   summary:add(groups)
 end)
 local result = summary:means()
-result.rows, result.samples = #dataset, summary.samples
+result.rows = #dataset
+result.samples = summary.samples
 print(json.encode(result))

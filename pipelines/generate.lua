@@ -12,9 +12,14 @@ local options = rille.command({
   summary = "Prints the completion of --prompt, or a JSON line for each sample of --data's rows.",
   options = {
     inputs.model_options,
-    { title = "Prompt", { name = "prompt", metavar = "TEXT", help = "In place of --data" } },
-    inputs.data_options, inputs.prompt_options, engine_options.sampling, sampling.seed_options,
-    engine_options.batching, inputs.device_options,
+    {
+      title = "Input",
+      { name = "prompt", metavar = "TEXT", help = "One prompt" },
+      { name = "data", metavar = "FILE", help = "Or the rows of a file or a built-in task" },
+      table.unpack(inputs.data_options, 2),
+    },
+    inputs.prompt_options, engine_options.sampling, sampling.seed_options, engine_options.batching,
+    inputs.device_options,
   },
   hooks = { "engine", "model", "op" },
   check = function(given)
@@ -49,9 +54,10 @@ sampling.each_group(model, prompts, options, function(groups)
   terminal.status("")
   for _, group in ipairs(groups) do
     for _, sample in ipairs(group.samples) do
-      local line = json.object({ prompt_ids = sample.prompt_ids })
-      line.ids, line.text = sample.ids, sample.text
-      line.logprobs, line.finish = sample.logprobs, sample.finish
+      local line = json.object()
+      for _, name in ipairs({ "prompt_ids", "ids", "text", "logprobs", "finish" }) do
+        line[name] = sample[name]
+      end
       print(json.encode(line))
     end
   end

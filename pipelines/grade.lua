@@ -10,7 +10,6 @@ local options = rille.command({
   summary = "For rows with completion and answer: a JSON line with reward, null if it is unscored.",
   options = { inputs.reward_options, { title = "Data", table.unpack(inputs.data_options, 1, 2) } },
   hooks = {},
-  check = inputs.check,
 })
 
 local dataset = inputs.dataset(options)

@@ -31,7 +31,7 @@ local run = rille.run({
     inputs.device_options,
   },
   defaults = { group_size = 8 },
-  check = function(options) return inputs.check(options) or engine_options.check(options) end,
+  check = engine_options.check,
 })
 local policy = setup(run)
 local optimizer = run:track("optimizer", update.optimizer(policy, run.options))

@@ -21,7 +21,6 @@ local options = rille.command({
     inputs.device_options,
   },
   hooks = { "model", "op" },
-  check = inputs.check,
 })
 
 local dataset = inputs.dataset(options)
@@ -45,7 +44,8 @@ inputs.by_chunks(dataset, 256, "scoring", function(rows)
   end
   for i, logprobs in ipairs(tokens.score(model, samples, options)) do
     local line = json.object({ prompt_ids = samples[i].prompt_ids })
-    line.ids, line.logprobs = json.array(samples[i].ids), json.array(logprobs)
+    line.ids = json.array(samples[i].ids)
+    line.logprobs = json.array(logprobs)
     terminal.status("")
     print(json.encode(line))
   end

@@ -10,7 +10,6 @@ local options = rille.command({
   summary = "Prints a JSON line with prompt_ids for each row.",
   options = { inputs.model_options, inputs.data_options, inputs.prompt_options },
   hooks = {},
-  check = inputs.check,
 })
 
 local dataset = inputs.dataset(options)

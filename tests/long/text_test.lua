@@ -2,24 +2,12 @@
 local fs = require("rille.fs")
 local json = require("rille.json")
 local lu = require("luaunit")
+local python = require("tests.support.python")
 local real_model = require("tests.support.real_model")
 local support = require("tests.support")
 local text = require("tests.support.text")
 local tokenizers = require("rille.text.tokenizer")
 local T = {}
-
-local function python(...)
-  local program = os.getenv("RILLE_TEST_PYTHON")
-  lu.skipIf(not program, "RILLE_TEST_PYTHON is not set")
-  local words = { program, ... }
-  for i, word in ipairs(words) do
-    words[i] = support.quote(word)
-  end
-  local pipe = assert(io.popen(table.concat(words, " ")))
-  local output = pipe:read("a")
-  lu.assertTrue(pipe:close())
-  return output
-end
 
 local function ask_peer(request)
   local path = support.temp_file(".json", json.encode(request))

@@ -67,6 +67,22 @@ function M.variant(family, edit)
   return folder
 end
 
+-- Runs `action` with some patches on. `patch` is as for `hooks.apply`.
+function M.with_patch(patch, action, ...)
+  rille.hooks.apply("test", patch)
+  local _ <close> = require("rille.cleanup")(function() rille.hooks.undo("test") end)
+  return action(...)
+end
+
+-- `count` token ids of the tiny models, none of them special. `seed` names them.
+function M.ids(count, seed)
+  local stream, ids = rille.random.stream(seed or count), {}
+  for i = 1, count do
+    ids[i] = stream:integer(3, 270)
+  end
+  return ids
+end
+
 -- A JSON Lines file of some rows.
 function M.data(rows)
   local lines = {}

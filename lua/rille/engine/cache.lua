@@ -23,6 +23,13 @@ local PAGE_TOKENS = 16 -- RILLE_PAGE_TOKENS
 local Cache = {}
 Cache.__index = Cache
 
+--- The floats that a page spends on one token of one head's keys or values.
+---@param width integer
+---@return integer
+function Cache.padded(width)
+  return (width + 15) // 16 * 16
+end
+
 --- An empty cache.
 ---@param model rille.Model
 ---@param megabytes number
@@ -134,7 +141,7 @@ local function grown(pages, like, capacity)
   if pages and pages:size(2) == capacity then
     return pages
   end
-  local shape = { like:size(2), capacity, PAGE_TOKENS, 16 * -(-like:size(3) // 16) }
+  local shape = { like:size(2), capacity, PAGE_TOKENS, Cache.padded(like:size(3)) }
   local larger = tensor.empty(shape, { device = like.device }):retain()
   if pages then
     ops.copy(larger:narrow(2, 1, pages:size(2)), pages)

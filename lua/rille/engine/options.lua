@@ -87,10 +87,19 @@ function M.check(options)
   end
 end
 
-local function fits(option, value)
-  if option.type == "list" then
-    return type(value) == "table"
+local function check_list(name, list)
+  local is_good = type(list) == "table"
+  for _, entry in ipairs(is_good and list or {}) do
+    local kind = type(entry)
+    is_good = is_good and (kind == "string" or name == "stop_ids" and kind == "number")
   end
+  if not is_good then
+    error(("generate: %s must be a list of %s"):format(name,
+      name == "stop" and "strings" or "token ids or strings"), 0)
+  end
+end
+
+local function fits(option, value)
   return type(value) == "number" and (option.type == "number" or math.tointeger(value) ~= nil)
     and value >= (option.min or -math.huge) and value > (option.above or -math.huge)
     and value <= (option.max or math.huge)
@@ -104,7 +113,9 @@ function M.complete(given)
   for _, group in ipairs({ M.sampling, M.batching }) do
     for _, option in ipairs(group) do
       local value = given[option.name] or option.default or {}
-      if not fits(option, value) then
+      if option.type == "list" then
+        check_list(option.name, value)
+      elseif not fits(option, value) then
         error(("generate: %s cannot be %s"):format(option.name, tostring(value)), 0)
       end
       options[option.name] = option.type == "integer" and math.tointeger(value) or value

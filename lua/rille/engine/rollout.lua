@@ -185,7 +185,7 @@ function Rollout:take_turn(request)
     sample.finish = "length"
     return false
   end
-  self.model:check_ids(added, "what the environment adds", length)
+  self.model:check_ids(added, "what rl.turn adds", length)
   sample.mask, sample.finish, sample.text, request.tail = sample.mask or {}, nil, nil, ""
   for at = #sample.mask + 1, #sample.ids do
     sample.mask[at] = 1

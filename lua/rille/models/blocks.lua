@@ -1,3 +1,4 @@
+local Cache = require("rille.engine.cache")
 local json = require("rille.json")
 local nn = require("rille.nn")
 local rope = require("rille.models.rope")
@@ -61,7 +62,7 @@ function M.attention(config, traits)
   local hidden, heads, key_heads, width = config:size("hidden_size"), head_sizes(config)
   return nn.module({
     heads = heads, key_heads = key_heads, width = width, window = traits.window,
-    cache_floats = 2 * key_heads * width,
+    cache_floats = 2 * key_heads * Cache.padded(width),
     q_proj = linear(hidden, heads * width, traits.qkv_bias),
     k_proj = linear(hidden, key_heads * width, traits.qkv_bias),
     v_proj = linear(hidden, key_heads * width, traits.qkv_bias),

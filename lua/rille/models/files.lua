@@ -69,13 +69,21 @@ function M.read_weights(folder, parameters)
   end
 end
 
-local function companions_in(folder)
+--- The files besides the config and the weights that go with a model, by name. They are read when
+--- it is loaded, since its folder may be a checkpoint that is pruned before the model is saved.
+---@param folder string
+---@return table<string, string>
+function M.read_companions(folder)
   local names = table.move(COMPANIONS, 1, #COMPANIONS, 1, {})
   local templates = folder .. "/" .. MORE_TEMPLATES
   for _, name in ipairs(fs.is_folder(templates) and fs.list(templates) or {}) do
     names[#names + 1] = MORE_TEMPLATES .. "/" .. name
   end
-  return names
+  local texts = {}
+  for _, name in ipairs(names) do
+    texts[name] = fs.exists(folder .. "/" .. name) and fs.read(folder .. "/" .. name) or nil
+  end
+  return texts
 end
 
 local DTYPE_NAMES = { f32 = "float32", bf16 = "bfloat16", f16 = "float16" }
@@ -96,11 +104,9 @@ function M.write(model, folder, dtype)
     entries[i] = { name = parameter.name, tensor = parameter, dtype = dtype }
   end
   safetensors.write(folder .. WEIGHTS, entries)
-  for _, file in ipairs(companions_in(model.folder)) do
-    if fs.exists(model.folder .. "/" .. file) then
-      fs.make_folder(fs.parent(folder .. "/" .. file))
-      fs.write(folder .. "/" .. file, fs.read(model.folder .. "/" .. file))
-    end
+  for _, file in ipairs(json.keys(model.companions)) do
+    fs.make_folder(fs.parent(folder .. "/" .. file))
+    fs.write(folder .. "/" .. file, model.companions[file])
   end
   fs.write(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
 end

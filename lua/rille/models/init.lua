@@ -24,6 +24,7 @@ local M = {}
 ---@field context integer The most tokens in a prompt and its completion.
 ---@field stop_ids integer[]
 ---@field device string
+---@field companions table<string, string> The tokenizer's files and the like, for saving.
 ---@field private weights rille.Tensor[]
 local Model = {}
 Model.__index = Model
@@ -48,10 +49,24 @@ local function family_of(config)
   return (require("rille.models.families." .. found))
 end
 
-local function stop_ids_of(folder, config, tokenizer)
-  local path = folder .. "/generation_config.json"
-  return fs.exists(path) and Config.new(json.read(path), path):ids("eos_token_id")
-    or config:ids("eos_token_id") or { tokenizer.eos_id }
+--- Those that the model cannot draw are left out.
+local function stop_ids_of(model)
+  local path, ids = model.folder .. "/generation_config.json", {}
+  for _, id in ipairs(fs.exists(path) and Config.new(json.read(path), path):ids("eos_token_id")
+    or model.config:ids("eos_token_id") or {}) do
+    ids[#ids + 1] = id < model.vocabulary and id or nil
+  end
+  return #ids > 0 and ids or { model.tokenizer.eos_id }
+end
+
+--- The options of a call, none of which may be misspelt.
+local function known_options(call, options, ...)
+  for _, key in ipairs(json.keys(options or {})) do
+    if not (" " .. table.concat({ ... }, " ") .. " "):find(" " .. key .. " ", 1, true) then
+      error(("%s has no option %s, only %s"):format(call, key, table.concat({ ... }, ", ")), 0)
+    end
+  end
+  return options or {}
 end
 
 ---@class rille.LoadOptions
@@ -63,7 +78,7 @@ end
 ---@param options? rille.LoadOptions
 ---@return rille.Model
 function M.load(name, options)
-  options = options or {}
+  options = known_options("load", options, "offline", "frozen")
   local hub = require("rille.hub")
   local folder = hub.resolve(name, { offline = options.offline, weights = false })
   local config = Config.new(json.read(folder .. "/config.json"), folder .. "/config.json")
@@ -74,8 +89,9 @@ function M.load(name, options)
     folder = folder, config = config, tokenizer = tokenizer, network = network, head = head,
     frequencies = tensor.tensor(network.rope.frequencies):retain(), device = head.device,
     vocabulary = math.min(#head, tokenizer.size), context = network.rope.context,
-    stop_ids = stop_ids_of(folder, config, tokenizer), weights = nn.parameters(network),
+    companions = files.read_companions(folder), weights = nn.parameters(network),
   }, Model)
+  model.stop_ids = stop_ids_of(model)
   -- Only now, so that a model that is refused costs no download of its weights.
   model:restore(hub.resolve(name, { offline = options.offline }))
   for _, weight in ipairs(model:parameters()) do
@@ -126,7 +142,7 @@ end
 ---@param folder string
 ---@param options? { dtype?: "f32"|"bf16"|"f16" } f32, the default, keeps every bit.
 function Model:save(folder, options)
-  files.write(self, folder, options and options.dtype or "f32")
+  files.write(self, folder, known_options("save", options, "dtype").dtype or "f32")
 end
 
 --- Takes its weights from a folder of the same architecture.
@@ -171,7 +187,10 @@ end
 ---@param options? { temperature?: number } Divides the logits; 0 counts as 1.
 ---@return rille.Tensor logprobs, rille.Tensor entropy, rille.Tensor hidden
 function Model:logprobs(samples, options)
-  local temperature = options and options.temperature or 1
+  local temperature = known_options("logprobs", options, "temperature").temperature or 1
+  if type(samples) ~= "table" or #samples == 0 and next(samples) ~= nil then
+    error("logprobs takes a list of samples or of groups", 0)
+  end
   temperature = temperature == 0 and 1 or temperature
   local scope <close> = tensor.scope()
   local batch = forest.for_scoring(self, forest.samples_of(samples))

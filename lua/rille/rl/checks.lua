@@ -43,6 +43,19 @@ function M.is_patched(...)
   return false
 end
 
+--- A value of one Lua type.
+---@param hook string
+---@param value any
+---@param kind string
+---@param what string Says what is wanted.
+---@return any value
+function M.of_type(hook, value, kind, what)
+  if type(value) ~= kind then
+    refuse(hook, what, value)
+  end
+  return value
+end
+
 --- A list of tables.
 ---@param hook string
 ---@param list any

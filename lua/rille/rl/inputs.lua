@@ -26,7 +26,8 @@ M.device_options = {
 ---@type rille.OptionGroup
 M.data_options = {
   title = "Data",
-  { name = "data", metavar = "FILE", help = "A JSON Lines or JSON file, or a built-in task" },
+  { name = "data", required = true, metavar = "FILE",
+    help = "A JSON Lines or JSON file, or a built-in task" },
   { name = "limit", type = "integer", min = 1, help = "Uses only the first N rows" },
   { name = "prompt_key", metavar = "COLUMN",
     help = "The column of prompts, if not prompt, question or problem" },
@@ -56,13 +57,6 @@ M.export_options = {
   { name = "export_dtype", default = "f32", choices = { "f32", "bf16", "f16" },
     help = "Of the exported weights: f32 keeps every bit, bf16 rounds small updates away" },
 }
-
---- Refuses a command line without `--data`.
----@param options table<string, any>
----@return string? problem
-function M.check(options)
-  return not options.data and "--data is required: a file, or a task such as arithmetic" or nil
-end
 
 --- Chooses the device and loads `--model`.
 ---@param options table<string, any>

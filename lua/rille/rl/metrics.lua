@@ -83,8 +83,8 @@ function M.log_summary(run, summary)
   run:log("rollout_tokens_per_second", summary.tokens / run.metrics.rollout_seconds)
   local can_stop = options.min_new_tokens < options.max_new_tokens
   if can_stop and 2 * summary.truncated > summary.samples then
-    run:warn(("most samples hit the length limit of %d tokens; unless that is meant, raise "
-      .. "--max-new-tokens"):format(options.max_new_tokens))
+    run:warn(("most samples hit the length limit of %d tokens, which --max-new-tokens sets")
+      :format(options.max_new_tokens))
   end
   if means.reward == json.null then
     run:warn("the reward scored no sample of a step")
@@ -92,6 +92,10 @@ function M.log_summary(run, summary)
     run:warn("at --temperature 0 a group's samples are all the same, so none is better")
   end
 end
+
+local LOGGED = {
+  "text", "finish", "reward", "reward_parts", "advantage", "prompt_ids", "ids", "mask",
+}
 
 --- Logs a line for each sample that the step trains on.
 ---@param run rille.Run
@@ -101,10 +105,10 @@ function M.log_samples(run, groups)
     local prompt = run.models.policy.tokenizer:decode(group.prompt_ids)
     for _, sample in ipairs(forest.samples_of({ group })) do
       local line = json.object({ group = place })
-      line.prompt, line.text, line.finish = prompt, sample.text, sample.finish
-      line.reward, line.reward_parts = sample.reward or json.null, sample.reward_parts
-      line.advantage, line.prompt_ids, line.ids = sample.advantage, sample.prompt_ids, sample.ids
-      line.mask = sample.mask
+      line.prompt = prompt
+      for _, name in ipairs(LOGGED) do
+        line[name] = sample[name] or name == "reward" and json.null or nil
+      end
       run:log_sample(line)
     end
   end

@@ -4,8 +4,9 @@ local inputs = require("rille.rl.inputs")
 --- The model that a run began with. Checkpoints name it, so a resumed run finds the same one.
 ---@class rille.Origin
 ---@field private run rille.Run
----@field private name string What loads it, with the hub's commit.
----@field private first { model: string, commit: string?, fingerprint: string }
+---@field private model string As `--model` gave it.
+---@field private source string The same, with the hub's commit.
+---@field private fingerprint string Of the weights at the first launch.
 local Origin = {}
 Origin.__index = Origin
 
@@ -15,35 +16,41 @@ Origin.__index = Origin
 ---@return rille.Model policy
 function Origin.load(run)
   local name, resumed = run.options.model, run.state.resumed
-  local first = resumed and resumed.states.origin
-  local function pinned()
-    local commit = first and first.model == name and first.commit
-    return commit and name:match("^[^@]*") .. "@" .. commit or name
-  end
-  local policy = inputs.model(run.options, false, pinned())
+  local stored = resumed and resumed.states.origin or {}
+  local source = stored.model == name and stored.source or name
+  local policy = inputs.model(run.options, false, source)
+  local commit = policy.folder ~= source and policy.folder:match("/(%x+)$")
+  source = commit and name:match("^[^@]*") .. "@" .. commit or source
   local fingerprint = policy:fingerprint()
-  first = first or {
-    model = name, fingerprint = fingerprint,
-    commit = policy.folder ~= name and policy.folder:match("/(%x+)$") or nil,
-  }
-  if fingerprint ~= first.fingerprint then
+  if stored.fingerprint and stored.fingerprint ~= fingerprint then
     run:warn(("%s is not the model that this run began with; the weights come from the checkpoint")
       :format(name))
   end
   run.models.policy = run:track("policy", policy)
-  local origin = { run = run, name = pinned(), first = run:track("origin", first) }
-  return setmetatable(origin, Origin), policy
+  local origin = {
+    run = run, model = name, source = source, fingerprint = stored.fingerprint or fingerprint,
+  }
+  return run:track("origin", setmetatable(origin, Origin)), policy
 end
+
+--- What a checkpoint holds of it.
+---@return table
+function Origin:state()
+  return { model = self.model, source = self.source, fingerprint = self.fingerprint }
+end
+
+--- Does nothing: `load` has read the checkpoint, since it must before the policy exists.
+function Origin:load_state() end
 
 --- A frozen copy of the model as it first was. Loaded on first use, as `run.models.reference`.
 ---@return rille.Model
 function Origin:reference()
   local models = self.run.models
   if not models.reference then
-    local reference = inputs.model(self.run.options, true, self.name)
-    if reference:fingerprint() ~= self.first.fingerprint then
+    local reference = inputs.model(self.run.options, true, self.source)
+    if reference:fingerprint() ~= self.fingerprint then
       errors.fail("%s no longer has the weights that this run began with, so it cannot be the "
-        .. "reference; give --model a copy of the original", self.name)
+        .. "reference; give --model a copy of the original", self.source)
     end
     models.reference = reference
   end

@@ -92,11 +92,12 @@ end
 function Prompts:check(model, reward)
   local dataset, first_length = self.dataset, nil
   dataset:check(function(row, where)
-    if self:given_ids(row) or not first_length
+    local given = self:given_ids(row)
+    if given or not first_length
       or size_of(dataset:prompt(row)) + size_of(row.tools) + first_length >= model.context then
       local ids = self:ids(row)
       model:check_ids(ids, where .. ": the prompt")
-      first_length = first_length or #ids
+      first_length = first_length or not given and #ids
     end
     local answer = dataset:answer(row)
     if reward then

@@ -88,7 +88,7 @@ local function train_on(run, samples, columns, update, totals)
   batch.old_logprobs = batch.old_logprobs:where(batch.mask, batch.logprobs:detach())
   local loss = (checks.by_token("rl.loss", rl_hooks.loss(batch), batch) * batch.weights):sum()
   if not loss:isfinite():item() then
-    errors.fail("step %d: the loss is %s, so no update was made", run.step, loss:item())
+    errors.fail("step %d: the sum of rl.loss is %s, so no update was made", run.step, loss:item())
   end
   totals.loss = totals.loss + loss:item()
   for _, name in ipairs({ "kl", "clipped" }) do
@@ -107,7 +107,9 @@ end
 local function prepare(run, groups, samples)
   local needed = {}
   for _, group in ipairs(groups) do
-    needed[#needed + 1] = rl_hooks.needs_gradient(group) and group or nil
+    local is_needed = rl_hooks.needs_gradient(group)
+    checks.of_type("rl.needs_gradient", is_needed, "boolean", "true or false")
+    needed[#needed + 1] = is_needed and group or nil
   end
   if #needed < #groups and checks.is_patched("rl.loss")
     and not checks.is_patched("rl.needs_gradient") then
@@ -140,8 +142,8 @@ function M.train(run, optimizer, groups)
       configure(optimizer, run, update)
       rl_hooks.reduce(optimizer.parameters)
       totals.lr = totals.lr + optimizer.lr
-      local norm = rl_hooks.update(optimizer)
-      totals.grad_norm = totals.grad_norm + (type(norm) == "number" and norm or 0 / 0)
+      totals.grad_norm = totals.grad_norm + checks.of_type("train.update",
+        rl_hooks.update(optimizer) or (0 / 0), "number", "the gradient's norm or nil")
     end)
   end
   local live = math.max(1, tokens.count_live(samples)) * updates
