@@ -90,7 +90,7 @@ local function run_node(node, pending, is_last_use)
   if node.op.keeps_tensors ~= false then
     scope.expose()
   end
-  local results = { node.op.backward(node, table.unpack(grads, 1, node.results)) }
+  local results = { tape_hooks.backward(node, table.unpack(grads, 1, node.results)) }
   for i = 1, node.arguments do
     if node.needs[i] and results[i] then
       pass_on(pending, node.needs[i], fit(results[i], node.needs[i], node.op.name))

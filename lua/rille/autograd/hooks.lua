@@ -21,6 +21,21 @@ M.restore = hooks.declare("autograd.restore",
     return kept
   end)
 
+--- Is told of each op that goes onto the tape.
+---@param _ rille.Node
+function M.record(_) end
+hooks.declare_field("autograd.record", "node, as its op is about to run -> nothing", M, "record")
+
+--- Runs one node of a backward pass.
+---@param node rille.Node
+---@param ... rille.Tensor?
+---@return rille.Tensor? ...
+function M.backward(node, ...)
+  return node.op.backward(node, ...)
+end
+hooks.declare_field("autograd.backward",
+  "node, its results' gradients -> its arguments' gradients", M, "backward")
+
 M.grad_ready = hooks.declare("autograd.grad_ready",
   "parameter, once this backward pass has added all of its gradient -> nothing",
   ---@param _ rille.Tensor

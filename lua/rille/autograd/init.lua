@@ -3,6 +3,7 @@ local host = require("rille.host.tensor")
 local mode = require("rille.autograd.mode")
 local scope = require("rille.host.scope")
 local shapes = require("rille.tensor.shapes")
+local tape_hooks = require("rille.autograd.hooks")
 
 --- Automatic differentiation: ops record themselves on a tape, which `backward` runs in reverse.
 ---@class rille.autograd
@@ -86,6 +87,7 @@ local function define(definition, stand_in)
     recorded_count = recorded_count + 1
     local node = { op = definition, order = recorded_count, needs = needs }
     node.arguments = select("#", ...)
+    tape_hooks.record(node)
     local _ <close> = mode.set(false)
     return attach(setmetatable(node, Node), forward(node, ...))
   end

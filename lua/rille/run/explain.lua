@@ -57,7 +57,8 @@ function M.handler(problem)
     message = M.with_whole_path(message, file)
     local position, rest = message:match("^([^\n]-%.lua):%d+: (.*)$")
     local is_librarys = position and (position:find("^%.%.%.") or not is_users("@" .. position))
-    if not message:find(file .. ":", 1, true) then
+    local is_worded = is_failure and file:find(home .. "/features/", 1, true) == 1
+    if not (is_worded or message:find(file .. ":", 1, true)) then
       message = ("%s:%d: %s"):format(file, frame.currentline, is_librarys and rest or message)
     end
   end

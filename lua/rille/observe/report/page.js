@@ -113,7 +113,8 @@ function axes({ left, right, top, bottom, low, high, last, x, y }) {
         areDistinct ? number(value) : value),
     ]),
     ticks(1, last, (right - left) / 60, 1).map((step) =>
-      svg("text", { x: x(step), y: bottom + 15, "text-anchor": "middle" }, number(step))),
+      svg("text", { x: x(step), y: bottom + 15, "text-anchor": "middle" },
+        last < 10000 ? step : `${step / 1000}k`)),
   ];
 }
 
@@ -128,7 +129,8 @@ function trace({ run, curve }, { x, y, top, bottom, last }) {
     })),
     curve.span > 1
       ? svg("polygon", {
-        points: place([...bound(2), ...bound(3).reverse()]), fill: run.colour, opacity: 0.15,
+        ...stroke, points: place([...bound(2), ...bound(3).reverse()]), fill: run.colour,
+        opacity: 0.25,
       })
       : svg("polyline", { ...stroke, points: place(curve.points), opacity: 0.25 }),
     svg("polyline", { ...stroke, points: place(line), "stroke-width": 1.75 }),
@@ -229,12 +231,13 @@ function sampleRow({ text, fields }) {
     html("pre", {}, text));
 }
 
-// `shade` gives the colour of a reward. A closed group shows its prompt's end, where they differ.
+// `shade` gives the colour of a reward. The title is the prompt, less a chat template's parts.
 function groupCard({ prompt, samples }, index, shade, common) {
   const rewards = samples.map(({ fields }) => fields.reward).filter(Number.isFinite);
   const mean = rewards.reduce((a, b) => a + b, 0) / rewards.length;
+  const title = prompt?.slice(common).split("<|")[0] || prompt || `Group ${index + 1}`;
   return html("details", { class: "card group", open: index === 0 && "" },
-    html("summary", {}, html("span", {}, prompt?.slice(common) || `Group ${index + 1}`),
+    html("summary", {}, html("span", {}, title),
       html("span", { class: "marks" },
         rewards.map((reward) => html("i", { style: `background:${shade(reward)}` }))),
       rewards.length > 0 && html("span", { class: "faint" }, `mean ${mean.toFixed(2)}`)),
@@ -243,7 +246,7 @@ function groupCard({ prompt, samples }, index, shade, common) {
 
 // How many characters, in whole lines, begin every prompt: a chat template's system turn, say.
 function sharedStart(prompts) {
-  const [first, last] = [prompts.toSorted()[0], prompts.toSorted().at(-1)];
+  const [first, last] = [prompts.sort()[0], prompts.at(-1)];
   let length = 0;
   while (length < first.length && first[length] === last[length]) length++;
   return first === last ? 0 : first.slice(0, length).lastIndexOf("\n") + 1;
