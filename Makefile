@@ -4,6 +4,7 @@
 # make test-sanitized  runs them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-long       runs the slow tests, some of which compare with Python libraries
 # make lint            checks the format, types and likely faults of all source
+# make bench           measures speed and memory beside TRL and llama.cpp; bench-alone without them
 # make docs            writes the reference pages of hooks and options from the code
 # make install         copies rille to $(DESTDIR)$(PREFIX)
 #
@@ -22,8 +23,7 @@ endif
 .DELETE_ON_ERROR:
 all: $(RILLE)
 
-include make/host.mk make/deps.mk make/lint.mk
--include make/bench.mk
+include make/host.mk make/deps.mk make/lint.mk make/bench.mk
 
 demo: $(RILLE)
 	$(RILLE) demo

@@ -13,7 +13,7 @@ SIMD := host/device/cpu/simd
 MACHINE := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 SIMD_SETS := plain $(if $(filter x86_64,$(MACHINE)),avx2 avx512) $(if $(filter aarch64,$(MACHINE)),neon)
 SIMD_FLAGS_avx2 := -mavx2 -mfma
-SIMD_FLAGS_avx512 := -mavx512f
+SIMD_FLAGS_avx512 := -mavx512f -mavx512bw
 
 SOURCES := $(sort $(shell find host -name '*.c' -not -path '$(SIMD)/*')) $(SIMD_SETS:%=$(SIMD)/%.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

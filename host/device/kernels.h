@@ -100,12 +100,27 @@ typedef struct rille_sequence_args {
 /* Fused kernels. Leading axes are rows. */
 
 /** linear: y [M, N] = x [M, K] times the transpose of weight [N, K], plus bias [N] (or absent).
+ *  The weight may be bf16, here and in the next. If `into` is given, y is that memory.
  *  linear_input_grad: x = y times weight.
  *  linear_weight_grad: weight = the transpose of y times x, added to it if `accumulate`. */
 typedef struct rille_linear_args {
-  rille_tensor x, weight, bias, y;
+  rille_tensor x, weight, bias, into, y;
   int64_t accumulate;
 } rille_linear_args;
+
+/** The packed weight as bf16, with ties away from zero: the f32 is then exactly this plus a signed
+ *  16-bit rest. */
+typedef struct rille_round_weight_args {
+  rille_tensor weight, rounded;
+} rille_round_weight_args;
+
+/** quantize_weight: row n of weight [N, K] becomes scales [n] times whole numbers from -127 to 127.
+ *  `codes` is i8 [N rounded up to 16, K rounded up to 2], in an order of the back end's own.
+ *  linear_quantized: as linear, with those for the weight. It may round x to 16 bits of each row's
+ *  largest element. */
+typedef struct rille_quantized_args {
+  rille_tensor weight, codes, scales, x, bias, y;
+} rille_quantized_args;
 
 /** rms_norm: y = x / sqrt(mean(x^2) + eps) * weight, along the last axis.
  *  rms_norm_grad: x_grad and weight_grad from y_grad. */
@@ -153,10 +168,10 @@ typedef struct rille_attention_args {
 } rille_attention_args;
 
 /** logprobs: of the softmax of the first `vocabulary` of each row of logits [T, V], divided by
- *  `temperature`: the log-prob of ids [T], the entropy and the log-sum-exp.
+ *  `temperature`: the log-prob of ids [T] and the entropy.
  *  logprobs_grad: overwrites the logits with their gradient; entropy_grad may be absent. */
 typedef struct rille_logprobs_args {
-  rille_tensor logits, ids, logprobs, entropy, logsumexp, logprobs_grad, entropy_grad;
+  rille_tensor logits, ids, logprobs, entropy, logprobs_grad, entropy_grad;
   double temperature;
   int64_t vocabulary;
 } rille_logprobs_args;

@@ -39,7 +39,13 @@ static rille_status prepare_linear(const rille_call *call) {
           "inner sizes differ: x is %s and the weight %s", RILLE_SHAPE(&args->x),
           RILLE_SHAPE(&args->weight));
   REQUIRE_SHAPE(bias, vector(args->weight.shape[0]));
-  return allocate(call, with_columns(args->x, args->weight.shape[0]), &args->y);
+  const rille_tensor like = with_columns(args->x, args->weight.shape[0]);
+  if (args->into.storage == NULL) {
+    return allocate(call, like, &args->y);
+  }
+  REQUIRE_SHAPE(into, like);
+  args->y = rille_tensor_retain(&args->into);
+  return RILLE_OK;
 }
 
 static rille_status prepare_linear_input_grad(const rille_call *call) {
@@ -53,6 +59,35 @@ static rille_status prepare_linear_weight_grad(const rille_call *call) {
   REQUIRE_SHAPE(x, with_columns(args->x, args->weight.shape[1]));
   REQUIRE_SHAPE(y, with_columns(args->x, args->weight.shape[0]));
   return RILLE_OK;
+}
+
+static rille_status prepare_round_weight(const rille_call *call) {
+  rille_round_weight_args *args = call->arguments;
+  rille_tensor like = args->weight;
+  like.dtype = RILLE_BF16;
+  return rille_tensor_allocate_packed(call->device, &like, &args->rounded, call->err);
+}
+
+static rille_tensor codes_for(int64_t outputs, int64_t inputs) {
+  return (rille_tensor){.dtype = RILLE_I8,
+                        .axes = 2,
+                        .shape = {rille_round_up(outputs, 16), rille_round_up(inputs, 2)}};
+}
+
+static rille_status prepare_quantize_weight(const rille_call *call) {
+  rille_quantized_args *args = call->arguments;
+  RILLE_TRY(allocate(call, codes_for(args->weight.shape[0], args->weight.shape[1]), &args->codes));
+  return allocate(call, vector(args->weight.shape[0]), &args->scales);
+}
+
+static rille_status prepare_linear_quantized(const rille_call *call) {
+  rille_quantized_args *args = call->arguments;
+  const int64_t outputs = rille_elements(&args->scales);
+  REQUIRE(args->codes.dtype == RILLE_I8 && rille_is_dense(&args->codes),
+          "codes must be as quantize_weight gave them");
+  REQUIRE_SHAPE(codes, codes_for(outputs, rille_columns(&args->x)));
+  REQUIRE_SHAPE(bias, vector(outputs));
+  return allocate(call, with_columns(args->x, outputs), &args->y);
 }
 
 static rille_status prepare_rms_norm(const rille_call *call) {
@@ -169,15 +204,13 @@ static rille_status prepare_logprobs(const rille_call *call) {
   RILLE_TRY(check_logprobs(call));
   const rille_tensor per_token = vector(args->logits.shape[0]);
   RILLE_TRY(allocate(call, per_token, &args->logprobs));
-  RILLE_TRY(allocate(call, per_token, &args->entropy));
-  return allocate(call, per_token, &args->logsumexp);
+  return allocate(call, per_token, &args->entropy);
 }
 
 static rille_status prepare_logprobs_grad(const rille_call *call) {
   const rille_logprobs_args *args = call->arguments;
   RILLE_TRY(check_logprobs(call));
-  REQUIRE_SHAPE(entropy, args->ids);
-  REQUIRE_SHAPE(logsumexp, args->ids);
+
   REQUIRE_SHAPE(logprobs_grad, args->ids);
   REQUIRE_SHAPE(entropy_grad, args->ids);
   return RILLE_OK;
@@ -230,10 +263,19 @@ static rille_status prepare_sum_squares(const rille_call *call) {
 
 const rille_op rille_fused_ops[] = {
 #define ARGS rille_linear_args
-    OP(linear, IS(DENSE, x), IS(WEIGHT, weight), MAYBE(DENSE, bias), GIVES(y)),
-    OP(linear_input_grad, IS(DENSE, y), IS(WEIGHT, weight), GIVES(x)),
+    OP(linear, IS(DENSE, x), IS(FACTOR, weight), MAYBE(DENSE, bias), MAYBE_INTO(DENSE, into),
+       GIVES(y)),
+    OP(linear_input_grad, IS(DENSE, y), IS(FACTOR, weight), GIVES(x)),
     OP(linear_weight_grad, IS(DENSE, y), IS(DENSE, x), INTO(WEIGHT, weight),
        IS(BOOLEAN, accumulate)),
+#undef ARGS
+#define ARGS rille_round_weight_args
+    OP(round_weight, IS(WEIGHT, weight), GIVES(rounded)),
+#undef ARGS
+#define ARGS rille_quantized_args
+    OP(quantize_weight, IS(WEIGHT, weight), GIVES(codes), GIVES(scales)),
+    OP(linear_quantized, IS(DENSE, x), IS(ANY, codes), IS(DENSE, scales), MAYBE(DENSE, bias),
+       GIVES(y)),
 #undef ARGS
 #define ARGS rille_rms_norm_args
     OP(rms_norm, IS(DENSE, x), IS(DENSE, weight), IS(NUMBER, eps), GIVES(y)),
@@ -259,10 +301,9 @@ const rille_op rille_fused_ops[] = {
 #undef ARGS
 #define ARGS rille_logprobs_args
     OP(logprobs, IS(DENSE, logits), IS(INDEXES, ids), IS(NUMBER, temperature),
-       IS(INTEGER, vocabulary), GIVES(logprobs), GIVES(entropy), GIVES(logsumexp)),
+       IS(INTEGER, vocabulary), GIVES(logprobs), GIVES(entropy)),
     OP(logprobs_grad, INTO(DENSE, logits), IS(INDEXES, ids), IS(NUMBER, temperature),
-       IS(INTEGER, vocabulary), IS(DENSE, entropy), IS(DENSE, logsumexp), IS(DENSE, logprobs_grad),
-       MAYBE(DENSE, entropy_grad)),
+       IS(INTEGER, vocabulary), IS(DENSE, logprobs_grad), MAYBE(DENSE, entropy_grad)),
 #undef ARGS
 #define ARGS rille_sample_args
     OP(sample, IS(DENSE, logits), IS(BITS, draws), IS(NUMBER, temperature), IS(INTEGER, vocabulary),

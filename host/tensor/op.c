@@ -13,8 +13,12 @@ rille_status rille_replace_by_copy(rille_tensor *tensor, rille_dtype dtype, bool
   return status;
 }
 
+static bool is_for_matmul(rille_kind kind) {
+  return kind == RILLE_WEIGHT || kind == RILLE_FACTOR;
+}
+
 static bool has_layout(const rille_tensor *tensor, rille_kind kind) {
-  if (kind == RILLE_WEIGHT) {
+  if (is_for_matmul(kind)) {
     return rille_is_packed(tensor);
   }
   return rille_is_dense(tensor) || (kind == RILLE_WHOLE && rille_is_packed(tensor));
@@ -38,7 +42,7 @@ static rille_status conform(rille_tensor *tensor, const rille_parameter *paramet
   }
   const rille_dtype whole_type = kind == RILLE_BITS ? RILLE_I64 : RILLE_I32;
   const rille_dtype dtype = kind >= RILLE_INDEXES ? whole_type : RILLE_F32;
-  if (tensor->dtype != dtype) {
+  if (tensor->dtype != dtype && !(kind == RILLE_FACTOR && tensor->dtype == RILLE_BF16)) {
     return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "%s must be %s, not %s", parameter->name,
                       rille_dtype_names[dtype], rille_dtype_names[tensor->dtype]);
   }
@@ -49,7 +53,7 @@ static rille_status conform(rille_tensor *tensor, const rille_parameter *paramet
     return RILLE_FAIL(err, RILLE_ERR_ARGUMENT, "%s is written in place, so it must be %s",
                       parameter->name, kind == RILLE_WEIGHT ? "packed" : "contiguous");
   }
-  return rille_replace_by_copy(tensor, dtype, kind == RILLE_WEIGHT, err);
+  return rille_replace_by_copy(tensor, tensor->dtype, is_for_matmul(kind), err);
 }
 
 /* The tensor that `parameter` holds; NULL if it is no tensor or is absent. */

@@ -14,6 +14,7 @@ typedef enum rille_kind {
   RILLE_ANY,     /* any tensor; this and all that follow are tensors */
   RILLE_DENSE,   /* f32 */
   RILLE_WEIGHT,  /* f32, packed */
+  RILLE_FACTOR,  /* f32 or bf16, packed */
   RILLE_WHOLE,   /* f32, dense or packed */
   RILLE_INDEXES, /* i32, dense */
   RILLE_BITS,    /* i64, dense */

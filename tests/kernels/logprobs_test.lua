@@ -11,15 +11,14 @@ end
 local function composed(logits, ids, temperature, vocabulary)
   local scaled = logits:narrow(2, 1, vocabulary) / temperature
   local all = scaled:log_softmax()
-  return all:gather(2, ids:unsqueeze(2)):squeeze(2), -(all:exp() * all):sum(2), scaled:logsumexp(2)
+  return all:gather(2, ids:unsqueeze(2)):squeeze(2), -(all:exp() * all):sum(2)
 end
 
 local function fused(logits, ids, temperature, vocabulary, logprobs_grad, entropy_grad)
-  local logprobs, entropy, logsumexp = ops.logprobs(logits, ids, temperature, vocabulary)
+  local logprobs, entropy = ops.logprobs(logits, ids, temperature, vocabulary)
   local grad = logits:clone()
-  ops.logprobs_grad(grad, ids, temperature, vocabulary, entropy, logsumexp, logprobs_grad,
-    entropy_grad)
-  return logprobs, entropy, logsumexp, grad
+  ops.logprobs_grad(grad, ids, temperature, vocabulary, logprobs_grad, entropy_grad)
+  return logprobs, entropy, grad
 end
 
 function T.test_matches_a_composition_with_its_gradient()
@@ -42,8 +41,8 @@ function T.test_matches_a_composition_with_its_gradient()
       return composed(x, ids, temperature, vocabulary)
     end
     local expected = { reference(logits) }
-    expected[4] = tensors.gradients(reference, { logits }, seeds)
-    for i = 1, 4 do
+    expected[3] = tensors.gradients(reference, { logits }, seeds)
+    for i = 1, 3 do
       tensors.assert_close(results[i], expected[i], 1e-5, label .. ", result " .. i)
     end
     tensors.assert_rows_independent(label, stream, rows, function(first, count)
@@ -69,13 +68,12 @@ end
 
 function T.test_far_apart_and_masked_logits_stay_finite()
   local logits = rille.tensor({ { 1000, -1000, 1000 }, { 0, -math.huge, 0 } })
-  local logprobs, entropy, _, grad = tensors.everywhere("extremes", function()
+  local logprobs, entropy, grad = tensors.everywhere("extremes", function()
     return fused(logits, ids_of({ 1, 0 }), 1, 3, rille.ones(2), rille.ones(2))
   end)
   tensors.assert_close(logprobs, { -2000 - math.log(2), -math.log(2) }, 1e-6)
   tensors.assert_close(entropy, { math.log(2), math.log(2) }, 1e-6)
-  -- An f32 log-sum-exp near 1000 is only exact to 3e-5.
-  tensors.assert_close(grad, { { -0.5, 1, -0.5 }, { 0.5, 0, -0.5 } }, 1e-4)
+  tensors.assert_close(grad, { { -0.5, 1, -0.5 }, { 0.5, 0, -0.5 } }, 1e-6)
 end
 
 return T

@@ -8,7 +8,7 @@ static const rille_routines *supported_routines(int index) {
   const rille_routines *supported[4] = {0};
   int count = 0;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) {
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw")) {
     supported[count++] = &rille_avx512_routines;
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

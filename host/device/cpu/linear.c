@@ -80,7 +80,7 @@ static void rearrange(const rille_scratch *scratch, rearrangement job) {
   }
 }
 
-static rille_product by_panels(int64_t rows, int64_t columns, int64_t depth, const float *b) {
+static rille_product by_panels(int64_t rows, int64_t columns, int64_t depth, const void *b) {
   return (rille_product){.rows = rows,
                          .panels = rille_parts(columns, RILLE_LANES),
                          .depth = depth,
@@ -97,7 +97,8 @@ rille_status rille_cpu_linear(const rille_call *call) {
   const int64_t tokens = rille_rows(&args->x);
   const int64_t outputs = args->weight.shape[0];
   const int64_t padded = rille_round_up(outputs, RILLE_LANES);
-  rille_product y = by_panels(tokens, outputs, args->weight.shape[1], rille_floats(&args->weight));
+  rille_product y = by_panels(tokens, outputs, args->weight.shape[1], rille_data(&args->weight));
+  y.b_is_bf16 = args->weight.dtype == RILLE_BF16;
   y.a = rille_floats(&args->x);
   y.a_row = y.depth;
   y.c = rille_floats(&args->y);
@@ -114,7 +115,7 @@ rille_status rille_cpu_linear(const rille_call *call) {
               (rearrangement){row_major(y.start, outputs), in_panels(bias, 1), 1, outputs, false});
     y.start = bias;
   }
-  rille_matmul(&y, false, &scratch);
+  rille_matmul(&y, NULL, &scratch);
   if (padded > outputs) {
     rearrange(&scratch,
               (rearrangement){row_major(y.c, padded), row_major(rille_floats(&args->y), outputs),
@@ -134,11 +135,11 @@ rille_status rille_cpu_linear_input_grad(const rille_call *call) {
   rille_scratch scratch = {.call = call};
   float *y_turned = rille_scratch_floats(&scratch, padded * outputs);
   rille_product x_turned = by_panels(inputs, tokens, outputs, y_turned);
-  x_turned.a = rille_floats(&args->weight);
+
   x_turned.c = rille_scratch_floats(&scratch, padded * inputs);
   rearrange(&scratch, (rearrangement){row_major(rille_floats(&args->y), outputs),
                                       in_panels(y_turned, outputs), tokens, outputs, true});
-  rille_matmul(&x_turned, true, &scratch);
+  rille_matmul(&x_turned, &args->weight, &scratch);
   rearrange(&scratch,
             (rearrangement){in_panels(x_turned.c, inputs),
                             row_major(rille_floats(&args->x), inputs), inputs, tokens, true});
@@ -165,6 +166,6 @@ rille_status rille_cpu_linear_weight_grad(const rille_call *call) {
   grad.c = rille_floats(&args->weight);
   grad.start = args->accumulate != 0 ? grad.c : NULL;
   grad.start_row = grad.c_row;
-  rille_matmul(&grad, false, &scratch);
+  rille_matmul(&grad, NULL, &scratch);
   return rille_scratch_release(&scratch);
 }

@@ -5,20 +5,29 @@
 #include <math.h>
 #include <string.h>
 
+typedef struct softmax {
+  float scale, top;
+  double log_sum, entropy;
+} softmax;
+
+static softmax softmax_of(const rille_logprobs_args *args, const float *logits) {
+  const float scale = (float)(1 / args->temperature);
+  const float top = rille_simd()->largest(logits, args->vocabulary);
+  float moment = 0;
+  const double sum =
+      rille_simd()->exponentiate(logits, top, scale, NULL, &moment, args->vocabulary);
+  return (softmax){scale, top, log(sum), log(sum) - moment / sum};
+}
+
 static void score_rows(void *context, int64_t begin, int64_t end) {
   const rille_logprobs_args *args = context;
   const int32_t *ids = rille_data(&args->ids);
-  const float scale = (float)(1 / args->temperature);
   for (int64_t row = begin; row < end; row++) {
     const float *logits = rille_floats(&args->logits) + row * args->logits.shape[1];
-    const float top = rille_simd()->largest(logits, args->vocabulary);
-    float moment = 0;
-    const double sum =
-        rille_simd()->exponentiate(logits, top, scale, NULL, &moment, args->vocabulary);
+    const softmax s = softmax_of(args, logits);
     rille_floats(&args->logprobs)[row] =
-        (float)(((double)logits[ids[row]] - top) * scale - log(sum));
-    rille_floats(&args->entropy)[row] = (float)(log(sum) - moment / sum);
-    rille_floats(&args->logsumexp)[row] = (float)((double)top * scale + log(sum));
+        (float)(((double)logits[ids[row]] - s.top) * s.scale - s.log_sum);
+    rille_floats(&args->entropy)[row] = (float)s.entropy;
   }
 }
 
@@ -29,15 +38,17 @@ static void differentiate_rows(void *context, int64_t begin, int64_t end) {
   const int64_t width = args->logits.shape[1];
   for (int64_t row = begin; row < end; row++) {
     float *logits = rille_floats(&args->logits) + row * width;
-    const rille_softmax_row softmax = {
-        .scale = (float)(1 / args->temperature),
-        .logsumexp = rille_floats(&args->logsumexp)[row],
-        .entropy = rille_floats(&args->entropy)[row],
+    const softmax s = softmax_of(args, logits);
+    const rille_softmax_row terms = {
+        .scale = s.scale,
+        .top = s.top,
+        .log_sum = (float)s.log_sum,
+        .entropy = (float)s.entropy,
         .logprob_grad = rille_floats(&args->logprobs_grad)[row],
         .entropy_grad = entropy_grad == NULL ? 0 : entropy_grad[row],
     };
-    rille_simd()->softmax_grad(&softmax, logits, args->vocabulary);
-    logits[ids[row]] += softmax.logprob_grad * softmax.scale;
+    rille_simd()->softmax_grad(&terms, logits, args->vocabulary);
+    logits[ids[row]] += terms.logprob_grad * s.scale;
     memset(logits + args->vocabulary, 0, (size_t)(width - args->vocabulary) * sizeof(float));
   }
 }

@@ -4,7 +4,7 @@
 #include "device/cpu/kernels.h"
 
 /** Computes `whole`, whose B is in panels [panels][depth][16] and whose A has unit steps.
- *  If `a_is_weight`, A is instead the transpose of a packed weight [depth, rows]. */
-void rille_matmul(const rille_product *whole, bool a_is_weight, rille_scratch *scratch);
+ *  If there is a `weight`, packed [depth, rows], A is its transpose instead. */
+void rille_matmul(const rille_product *whole, const rille_tensor *weight, rille_scratch *scratch);
 
 #endif

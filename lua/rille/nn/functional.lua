@@ -108,41 +108,54 @@ local function by_runs(tokens, weight, action)
   end
 end
 
---- The log-prob of each of `ids` [tokens] and the entropy, under the softmax of the first
---- `vocabulary` logits of `hidden` [tokens, width] and `weight`, divided by `temperature`. The
---- backward pass computes the logits again, so that they never all exist at once.
----@type fun(hidden: rille.Tensor, weight: rille.Tensor, ids: rille.Tensor, temperature: number, vocabulary: integer): rille.Tensor, rille.Tensor
-M.token_logprobs = autograd.builtin("token_logprobs",
-  function(node, hidden, weight, ids, temperature, vocabulary)
-    local results = {}
-    for i = 1, 3 do
-      results[i] = host.allocate({ #hidden }, "f32", hidden.device)
-    end
-    by_runs(#hidden, weight, function(run_of)
-      local logits = ops.linear(run_of(hidden), weight)
-      for i, part in ipairs({ ops.logprobs(logits, run_of(ids), temperature, vocabulary) }) do
-        ops.copy(run_of(results[i]), part)
-      end
-    end)
-    node.temperature, node.vocabulary = temperature, vocabulary
-    node:save(hidden, weight, ids, results[2], results[3])
-    return results[1], results[2]
-  end,
-  function(node, logprobs_grad, entropy_grad)
-    local hidden, weight, ids, entropy, logsumexp = node:saved()
-    local hidden_grad, weight_grad = host.allocate(hidden.shape, "f32", hidden.device), nil
-    logprobs_grad = logprobs_grad or tensor.zeros_like(entropy)
-    by_runs(#hidden, weight, function(run_of)
-      local grad = ops.linear(run_of(hidden), weight)
-      ops.logprobs_grad(grad, run_of(ids), node.temperature, node.vocabulary, run_of(entropy),
-        run_of(logsumexp), run_of(logprobs_grad), run_of(entropy_grad))
-      ops.copy(run_of(hidden_grad), ops.linear_input_grad(grad, weight))
-      if node.needs[2] then
-        weight_grad = matmul.add_weight_grad(node.needs[2], weight_grad, grad, run_of(hidden))
-        weight_grad = weight_grad and weight_grad:retain()
-      end
-    end)
-    return hidden_grad, weight_grad
+local function score_tokens(hidden, weight, ids, temperature, vocabulary)
+  local logprobs = host.allocate({ #hidden }, "f32", hidden.device)
+  local entropy = tensor.empty_like(logprobs)
+  by_runs(#hidden, weight, function(run_of)
+    local logits = ops.linear(run_of(hidden), weight)
+    local run_logprobs, run_entropy = ops.logprobs(logits, run_of(ids), temperature, vocabulary)
+    ops.copy(run_of(logprobs), run_logprobs)
+    ops.copy(run_of(entropy), run_entropy)
   end)
+  return logprobs, entropy
+end
+
+local token_logprobs = autograd.builtin("token_logprobs", function(node, hidden, weight, ids, how)
+  node.how = how
+  node:save(hidden, weight, ids)
+  if how.known then
+    return table.unpack(how.known)
+  end
+  return score_tokens(hidden, weight, ids, how.temperature, how.vocabulary)
+end, function(node, logprobs_grad, entropy_grad)
+  local hidden, weight, ids = node:saved()
+  local hidden_grad, weight_grad = host.allocate(hidden.shape, "f32", hidden.device), nil
+  logprobs_grad = logprobs_grad or tensor.zeros_like(entropy_grad)
+  by_runs(#hidden, weight, function(run_of)
+    local grad = ops.linear(run_of(hidden), weight)
+    ops.logprobs_grad(grad, run_of(ids), node.how.temperature, node.how.vocabulary,
+      run_of(logprobs_grad), run_of(entropy_grad))
+    ops.copy(run_of(hidden_grad), ops.linear_input_grad(grad, weight))
+    if node.needs[2] then
+      weight_grad = matmul.add_weight_grad(node.needs[2], weight_grad, grad, run_of(hidden))
+      weight_grad = weight_grad and weight_grad:retain()
+    end
+  end)
+  return hidden_grad, weight_grad
+end)
+
+--- The log-prob of each token and the entropy, from hidden states and the output matrix. The
+--- backward pass computes the logits again, so that they never all exist at once.
+---@param hidden rille.Tensor [tokens, width]
+---@param weight rille.Tensor [outputs, width]
+---@param ids rille.Tensor [tokens], i32.
+---@param temperature number Divides the logits.
+---@param vocabulary integer The softmax is over this many outputs, from the first.
+---@param known? rille.Tensor[] The two results, if they are at hand: only the gradient is computed.
+---@return rille.Tensor logprobs, rille.Tensor entropy
+function M.token_logprobs(hidden, weight, ids, temperature, vocabulary, known)
+  local how = { temperature = temperature, vocabulary = vocabulary, known = known }
+  return token_logprobs(hidden, weight, ids, how)
+end
 
 return M

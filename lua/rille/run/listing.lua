@@ -28,22 +28,25 @@ local function chain_lines(info)
   return lines
 end
 
+--- An owner with more wrappers than this gets one line for them all; `rille hooks` has the rest.
+local MOST_LISTED = 3
+
 local function summary_entries(set, plan)
-  local counts, entries, listed = {}, {}, {}
+  local entries, wrapped = {}, {}
   for _, patch in ipairs(set.patches) do
-    counts[patch.source] = (counts[patch.source] or 0) + 1
+    wrapped[#wrapped + 1] = patch.kind == "wrap" and patch or nil
   end
   for _, patch in ipairs(set.patches) do
-    local many = counts[patch.source] > 3 -- one function on many hooks, as a profiler has
     local is_overridden = patch.kind == "replace"
       and hooks.describe(patch.hook).replacement ~= patch
-    if not (many and listed[patch.source]) then
+    local more = patch.kind == "wrap" and #wrapped > MOST_LISTED and #wrapped - 1
+    if not more or patch == wrapped[1] then
       entries[#entries + 1] = ("  %s %ss %s%s (%s)%s%s"):format(set.owner, patch.kind, patch.hook,
-        many and (" and %d more"):format(counts[patch.source] - 1) or "", short(patch.source),
+        more and (" and %d more"):format(more) or "", short(patch.source),
         is_overridden and ", but is overridden" or "",
-        plan:calls(patch.hook) and "" or (", which %s never calls"):format(plan.command.name))
+        (more or plan:calls(patch.hook)) and ""
+        or (", which %s never calls"):format(plan.command.name))
     end
-    listed[patch.source] = true
   end
   return entries
 end

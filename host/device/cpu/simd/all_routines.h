@@ -1,7 +1,14 @@
 /* Every routine, for the instruction set that the including file describes (see lanes.h). That
  * file also defines `transpose`, ROUTINES and ROUTINES_NAME. */
 #include "device/cpu/simd/multiply.h"
+#include "device/cpu/simd/multiply_whole.h"
 #include <math.h>
+
+static void spread(const void *from, bool is_bf16, float *to, int64_t to_row, int64_t rows) {
+  for (int64_t r = 0; r < rows; r++) {
+    store(to + r * to_row, load_either(from, r * RILLE_LANES, is_bf16));
+  }
+}
 
 static float dot(const float *a, const float *b, int64_t count) {
   lanes sum = all(0);
@@ -111,6 +118,28 @@ static float largest(const float *x, int64_t count) {
   return each[0];
 }
 
+static float quantize(const float *x, int16_t *to, int64_t count) {
+  lanes top = all(0);
+  lanes not_finite = all(0);
+  EACH_VECTOR(count, {
+    const lanes values = load_some(x + i, some);
+    top = larger(larger(values, sub(all(0), values)), top);
+    not_finite = fused(values, all(0), not_finite);
+  });
+  float each[RILLE_LANES];
+  store(each, top);
+  const float step = fmaxf(largest(each, RILLE_LANES), 0x1p-100F) / INT16_MAX + total(not_finite);
+  const float inverse = 1 / step;
+  for (int64_t i = 0; i < count; i++) {
+    const float biased =
+        x[i] * inverse + 0x1.8p23F; /* rounds, and leaves the result in the low bits */
+    int32_t bits = 0;
+    memcpy(&bits, &biased, sizeof bits);
+    to[i] = (int16_t)bits;
+  }
+  return step;
+}
+
 static float exponentiate(const float *x, float top, float scale, float *y, float *moment,
                           int64_t count) {
   lanes sum = all(0);
@@ -136,7 +165,8 @@ static void softmax_grad(const rille_softmax_row *row, float *logits, int64_t co
   const lanes slope = all(-r.entropy_grad * r.scale);
   const lanes level = all(-(r.logprob_grad + r.entropy_grad * r.entropy) * r.scale);
   EACH_VECTOR(count, {
-    const lanes exact = fused(load_some(logits + i, some), all(r.scale), all(-r.logsumexp));
+    const lanes exact =
+        fused(sub(load_some(logits + i, some), all(r.top)), all(r.scale), all(-r.log_sum));
     const lanes logprob = larger(all(-EXP_LIMIT), exact);
     store_some(logits + i, some, mul(exponential(logprob), fused(logprob, slope, level)));
   });
@@ -165,6 +195,9 @@ const rille_routines ROUTINES = {
     .name = ROUTINES_NAME,
     .accumulators = ACCUMULATORS,
     .multiply = multiply,
+    .multiply_whole = multiply_whole,
+    .quantize = quantize,
+    .spread = spread,
     .transpose = transpose,
     .exercise = exercise,
     .dot = dot,

@@ -17,4 +17,16 @@ typedef __m512 part;
   _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, floor, _CMP_GE_OQ), value)
 #define part_exponent(x) _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23))
 
+static inline part part_bf16(const uint16_t *from) {
+  return _mm512_castsi512_ps(
+      _mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)), 16));
+}
+
+typedef __m512i whole_part;
+
+#define whole_of _mm512_set1_epi32
+#define whole_pairs(from) _mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)(from)))
+#define whole_add_products(a, b, sum) _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
+#define whole_to_floats _mm512_cvtepi32_ps
+
 #include "device/cpu/simd/all_routines.h"

@@ -2,8 +2,8 @@
  *
  * The including file defines `part`, a float or a vector of PART_LANES floats that takes C's
  * arithmetic operators, and part_of, part_fma, part_sqrt, part_max (a > b ? a : b), part_min
- * (a < b ? a : b), part_if_at_least (x >= floor ? value : 0) and part_exponent (the bits shifted
- * left by 23). */
+ * (a < b ? a : b), part_if_at_least (x >= floor ? value : 0) part_exponent (the bits shifted
+ * left by 23) and part_bf16 (loads that many bf16). */
 #ifndef RILLE_DEVICE_CPU_SIMD_LANES_H
 #define RILLE_DEVICE_CPU_SIMD_LANES_H
 #include "device/cpu/simd/routines.h"
@@ -78,6 +78,14 @@ INLINE void store(float *to, lanes values) {
   UNROLLED for (int64_t p = 0; p < PARTS; p++) {
     ((unaligned_part *)to)[p] = values.parts[p];
   }
+}
+
+INLINE lanes load_bf16(const uint16_t *from) {
+  BY_PARTS(part_bf16(from + p * PART_LANES));
+}
+
+INLINE lanes load_either(const void *from, int64_t at, bool is_bf16) {
+  return is_bf16 ? load_bf16((const uint16_t *)from + at) : load((const float *)from + at);
 }
 
 /** Loads at most `count` floats; the other lanes get `filler`. */

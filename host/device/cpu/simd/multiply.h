@@ -31,8 +31,8 @@ INLINE void fetch_some(fetcher *from) {
   from->at = at;
 }
 
-INLINE void tile(const int rows, const int panels, const rille_product *whole, int64_t row,
-                 int64_t panel, fetcher fetchers[2]) {
+INLINE void tile(const int rows, const int panels, const bool b_is_bf16, const rille_product *whole,
+                 int64_t row, int64_t panel, fetcher fetchers[2]) {
   const int64_t a_row = whole->a_row;
   const int64_t a_step = whole->a_step;
   const int64_t b_panel = whole->b_panel;
@@ -45,7 +45,8 @@ INLINE void tile(const int rows, const int panels, const rille_product *whole, i
     }
   }
   const float *a = whole->a + row * a_row;
-  const float *b = whole->b + panel * b_panel;
+  const int64_t b_size = b_is_bf16 ? sizeof(uint16_t) : sizeof(float);
+  const char *b = (const char *)whole->b + panel * b_panel * b_size;
   for (int64_t left = whole->depth; left > 0; left -= STRETCH) {
     fetch_some(&fetchers[0]);
     fetch_some(&fetchers[1]);
@@ -53,7 +54,7 @@ INLINE void tile(const int rows, const int panels, const rille_product *whole, i
     do {
       lanes across[RILLE_TILE_PANELS];
       UNROLLED for (int p = 0; p < panels; p++) {
-        across[p] = load(b + p * b_panel);
+        across[p] = load_either(b, p * b_panel, b_is_bf16);
       }
       UNROLLED for (int r = 0; r < rows; r++) {
         const lanes down = all(a[r * a_row]);
@@ -62,7 +63,7 @@ INLINE void tile(const int rows, const int panels, const rille_product *whole, i
         }
       }
       a += a_step;
-      b += b_step;
+      b += b_step * b_size;
     } while (--steps > 0);
   }
   float *c = whole->c + row * whole->c_row + panel * whole->c_panel;
@@ -78,24 +79,25 @@ INLINE void tile(const int rows, const int panels, const rille_product *whole, i
 typedef void tile_function(const rille_product *whole, int64_t row, int64_t panel,
                            fetcher fetchers[2]);
 
-/* A function for each shape, so that each gets all the registers. */
-#define TILE(rows, panels)                                                                         \
-  static void tile_##rows##_##panels(const rille_product *whole, int64_t row, int64_t panel,       \
-                                     fetcher fetchers[2]) {                                        \
+/* A function for each shape and type, so that each gets all the registers. */
+#define TILE_OF(type, rows, panels, b_is_bf16)                                                     \
+  static void type##_tile_##rows##_##panels(const rille_product *whole, int64_t row,               \
+                                            int64_t panel, fetcher fetchers[2]) {                  \
     if ((rows) * (panels) <= ACCUMULATORS) {                                                       \
-      tile(rows, panels, whole, row, panel, fetchers);                                             \
+      tile(rows, panels, b_is_bf16, whole, row, panel, fetchers);                                  \
     }                                                                                              \
   }
-#define TILES(rows) TILE(rows, 1) TILE(rows, 2) TILE(rows, 3) TILE(rows, 4)
-#define TILE_NAMES(rows)                                                                           \
-  { tile_##rows##_1, tile_##rows##_2, tile_##rows##_3, tile_##rows##_4 }
+#define TILE(rows, panels) TILE_OF(f32, rows, panels, false) TILE_OF(bf16, rows, panels, true)
+#define TILE_ENTRY(rows, panels)                                                                   \
+  [(rows)-1][(panels)-1] = {f32_tile_##rows##_##panels, bf16_tile_##rows##_##panels},
+#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
+#define EACH_SHAPE(X)                                                                              \
+  EACH_WIDTH(X, 1)                                                                                 \
+  EACH_WIDTH(X, 2) EACH_WIDTH(X, 3) EACH_WIDTH(X, 4) EACH_WIDTH(X, 5) EACH_WIDTH(X, 6)
 
-/* clang-format off */
-TILES(1) TILES(2) TILES(3) TILES(4) TILES(5) TILES(6)
+EACH_SHAPE(TILE)
 
-static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS] = {
-    TILE_NAMES(1), TILE_NAMES(2), TILE_NAMES(3), TILE_NAMES(4), TILE_NAMES(5), TILE_NAMES(6)};
-/* clang-format on */
+static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][2] = {EACH_SHAPE(TILE_ENTRY)};
 
 /* Rows go in nearly equal strips: 16 as 6, 5 and 5, since 4 would leave the multipliers idle. */
 static void multiply(const rille_product *whole) {
@@ -121,7 +123,7 @@ static void multiply(const rille_product *whole) {
     const int64_t panels = rille_min(width, whole->panels - panel);
     for (int64_t strip = 0, row = 0; strip < strips; strip++) {
       const int64_t rows = low + (strip < taller);
-      tiles[rows - 1][panels - 1](whole, row, panel, fetchers);
+      tiles[rows - 1][panels - 1][whole->b_is_bf16](whole, row, panel, fetchers);
       row += rows;
     }
   }

@@ -25,6 +25,27 @@ static part part_exponent(part x) {
   return x;
 }
 
+static part part_bf16(const uint16_t *from) {
+  const uint32_t bits = (uint32_t)*from << 16U;
+  part value = 0;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+typedef union whole_part {
+  int32_t sum;
+  int16_t pair[2];
+} whole_part;
+
+#define whole_of(value) ((whole_part){.sum = (value)})
+#define whole_pairs(from) ((whole_part){.pair = {(from)[0], (from)[1]}})
+#define whole_to_floats(whole) ((float)(whole).sum)
+
+static whole_part whole_add_products(whole_part a, whole_part b, whole_part sum) {
+  return whole_of((int32_t)((int64_t)sum.sum + (int64_t)a.pair[0] * b.pair[0] +
+                            (int64_t)a.pair[1] * b.pair[1]));
+}
+
 static void transpose(const float *from, int64_t from_row, float *to, int64_t to_row) {
   for (int64_t row = 0; row < RILLE_LANES; row++) {
     for (int64_t column = 0; column < RILLE_LANES; column++) {

@@ -16,12 +16,13 @@ typedef struct rille_ahead {
 
 /** C [rows, panels of 16] = start + A [rows, depth] times B [depth, panels of 16]. Each element is
  *  one chain of fused multiply-adds in the order of depth, so a product cut along depth and
- *  continued with `start` = `c` gives the same bits. Strides count floats. */
+ *  continued with `start` = `c` gives the same bits. Strides count elements. */
 typedef struct rille_product {
   int64_t rows, panels, depth;
   const float *a;
   int64_t a_row, a_step;
-  const float *b;
+  const void *b;
+  bool b_is_bf16;
   int64_t b_panel, b_step;
   float *c;
   int64_t c_row, c_panel;
@@ -29,6 +30,16 @@ typedef struct rille_product {
   int64_t start_row;
   rille_ahead ahead[2];
 } rille_product;
+
+/** C [rows, panels of 16] = A times B in whole numbers, which are exact. A row of A is `pairs`
+ * pairs of i16, and a panel of B is [pairs][16][2] of i8. */
+typedef struct rille_whole_product {
+  int64_t rows, panels, pairs;
+  const int16_t *a;
+  const int8_t *b;
+  float *c;
+  int64_t c_row;
+} rille_whole_product;
 
 typedef struct rille_adamw_step {
   float grad_scale, beta1, beta1_rest, beta2, beta2_rest, eps;
@@ -39,13 +50,18 @@ typedef struct rille_adamw_step {
 
 /** What the gradient of a row of logits needs of its softmax and of the loss. */
 typedef struct rille_softmax_row {
-  float scale, logsumexp, entropy, logprob_grad, entropy_grad;
+  float scale, top, log_sum, entropy, logprob_grad, entropy_grad;
 } rille_softmax_row;
 
 typedef struct rille_routines {
   const char *name;
   int accumulators; /* vectors of 16 that a tile holds in registers */
   void (*multiply)(const rille_product *product);
+  void (*multiply_whole)(const rille_whole_product *product);
+  /** Gives the step that x is in whole multiples of, after rounding to 16 bits. */
+  float (*quantize)(const float *x, int16_t *to, int64_t count);
+  /** Copies rows of 16, f32 or bf16, from adjacent places to places `to_row` apart. */
+  void (*spread)(const void *from, bool is_bf16, float *to, int64_t to_row, int64_t rows);
   /** Transposes 16 by 16. */
   void (*transpose)(const float *from, int64_t from_row, float *to, int64_t to_row);
   /** Runs `rounds` of fused multiply-adds on registers alone; gives the operations done. */

@@ -1,0 +1,33 @@
+-- Truncated importance sampling, for a sampler whose log-probs are not the trainer's. The ratio is
+-- taken against the trainer's own first pass, and each token's loss is weighted by
+-- min(exp(old - rollout), cap), without a gradient.
+return rille.feature({
+  name = "importance-sampling",
+  summary = "Corrects for a sampler that differs from the trainer; on with --quantized-rollout",
+  is_needed = function(config)
+    return config.importance_sampling or config.quantized_rollout and config.updates_per_rollout
+  end,
+  options = {
+    importance_cap = { type = "number", default = 2, above = 0,
+      help = "The most that a token weighs" },
+  },
+  patch = function(hooks, config)
+    local first_pass = setmetatable({}, { __mode = "k" }) -- by a micro-batch's list of samples
+
+    hooks:wrap("rl.loss", function(inner, batch)
+      if batch.update == 1 then
+        first_pass[batch.samples] = batch.logprobs:detach()
+      end
+      batch.old_logprobs = first_pass[batch.samples]
+      return inner(batch)
+    end)
+
+    hooks:wrap("rl.policy_loss", function(inner, batch)
+      local ratios = (batch.old_logprobs - batch.rollout_logprobs):exp()
+      local weights = ratios:clamp(nil, config.importance_cap)
+      local before = hooks.run.metrics.importance_weight_max or 0
+      hooks.run:log("importance_weight_max", math.max(before, (weights * batch.mask):max():item()))
+      return inner(batch) * weights
+    end)
+  end,
+})

@@ -1,0 +1,81 @@
+-- Prompts that begin alike, as with a system prompt, share the keys and values of their common
+-- start, in whole pages. The cache lasts from one call of `generate` to the next, until the weights
+-- change. Its segments form a tree, in which `branches` finds a child by its first page of ids.
+
+local PAGE_TOKENS, MOST_TOKENS = 16, 1 << 20
+
+local function first_page(ids, from)
+  return table.concat(ids, " ", from, math.min(from + PAGE_TOKENS - 1, #ids))
+end
+
+--- Finds or adds the segments that hold `ids`, and gives the last.
+---@param shared { cache: rille.Cache, tokens: integer, branches: table }
+---@param ids integer[]
+---@return rille.Segment
+local function segment_for(shared, ids)
+  local branches, parent, done = shared.branches, nil, 0
+  while done < #ids do
+    local key, common = first_page(ids, done + 1), 0
+    local segment = branches[key]
+    if segment == nil then
+      segment = shared.cache.segment(table.move(ids, done + 1, #ids, 1, {}), parent)
+      segment.is_kept, segment.branches, shared.tokens = true, {}, shared.tokens + #segment.ids
+    end
+    while segment.ids[common + 1] and segment.ids[common + 1] == ids[done + common + 1] do
+      common = common + 1
+    end
+    if common < #segment.ids then
+      local rest = segment
+      segment = shared.cache:split(rest, common)
+      segment.branches = { [first_page(rest.ids, 1)] = rest }
+    end
+    branches[key], branches, parent, done = segment, segment.branches, segment, done + #segment.ids
+  end
+  return parent --[[@as rille.Segment]]
+end
+
+return rille.feature({
+  name = "prefix-cache",
+  summary = "Computes the common start of different prompts once",
+  patch = function(hooks)
+    local Cache, cleanup = require("rille.engine.cache"), require("rille.cleanup")
+    local shared
+
+    local function empty()
+      if shared then
+        shared.cache:close()
+        shared = nil
+      end
+    end
+
+    hooks:wrap("engine.cache", function(inner, model, options, action)
+      if shared and shared.is_lent then
+        return inner(model, options, action)
+      end
+      if not (shared and shared.model == model and shared.version == model:version()
+            and shared.megabytes == options.cache_mb and shared.tokens < MOST_TOKENS) then
+        empty()
+        shared = { cache = Cache.new(model, options.cache_mb), model = model,
+          version = model:version(), megabytes = options.cache_mb, tokens = 0, branches = {} }
+      end
+      shared.is_lent = true
+      local _ <close> = cleanup(function(problem)
+        shared.is_lent = false
+        return problem ~= nil and empty() -- a pass that was cut short left pages half written
+      end)
+      return action(shared.cache)
+    end, { keeps_tensors = false })
+
+    hooks:wrap("engine.prefix", function(inner, cache, ids)
+      return shared and shared.cache == cache and segment_for(shared, ids) or inner(cache, ids)
+    end, { keeps_tensors = false })
+
+    -- Training needs the memory, and a live change between steps may alter what the model computes.
+    for _, hook in ipairs({ "rl.prepare", "run.step_begin" }) do
+      hooks:wrap(hook, function(inner, ...)
+        empty()
+        return inner(...)
+      end, { keeps_tensors = false })
+    end
+  end,
+})

@@ -1,0 +1,331 @@
+-- Sampling has already run the model on every token that training needs. This keeps what its
+-- matmuls gave, so that the first update on a rollout computes no forward matmul at all. In the
+-- backward pass each layer is replayed from the kept rows, which redoes only its cheap ops.
+--
+-- That is right only while sampling and training give the same bits, and other patches can end
+-- that. So now and then a step is computed in full, and reuse goes on only if its gap is 0.
+
+--- What sampling computed under one version of the weights, as rows of slabs.
+---@class rille.Recording
+---@field model rille.Model
+---@field version integer
+---@field capacity integer Rows in each slab.
+---@field used integer
+---@field slabs table<table, { tensor: rille.Tensor, used: integer }> By weight, or by layer.
+---@field rows table<integer, integer> A token's row, by its id and the row of the token before.
+---@field ends table<rille.Segment, { cached: integer, row: integer|false }>
+---@field samples table<rille.Sample, boolean>
+local Recording = {}
+Recording.__index = Recording
+
+local START = -1
+
+---@param model rille.Model
+---@param megabytes number
+---@param most_rows integer
+function Recording.new(model, megabytes, most_rows)
+  local floats = #model.network.model.layers * model.head:size(2)
+  for _, weight in ipairs(rille.nn.parameters(model.network.model.layers)) do
+    floats = floats + (weight:dim() == 2 and #weight or 0)
+  end
+  local capacity = math.floor(math.min(megabytes * 2 ^ 20 / (4 * floats), most_rows))
+  return setmetatable({ model = model, version = model:version(), capacity = capacity, used = 0,
+    slabs = {}, rows = {}, ends = {}, samples = {} }, Recording)
+end
+
+function Recording:free()
+  for _, slab in pairs(self.slabs) do
+    slab.tensor:free()
+  end
+  self.slabs, self.capacity = {}, 0
+end
+
+--- The row of token `id` after the token in `row`, or false. If it is new, it gets `new_row`.
+function Recording:follow(row, id, new_row)
+  local key = row and row * self.model.vocabulary + id
+  if key and new_row and not self.rows[key] then
+    self.rows[key] = new_row
+  end
+  return key and self.rows[key] or false
+end
+
+--- The row of a segment's last token before `cached`.
+function Recording:row_at(segment, cached)
+  local known = self.ends[segment]
+  if known and known.cached == cached and not segment.is_kept then -- a kept one may have been split
+    return known.row
+  end
+  local row = segment.parent == nil and START or self:row_at(segment.parent, #segment.parent.ids)
+  for i = 1, cached do
+    row = self:follow(row, segment.ids[i])
+  end
+  return row
+end
+
+--- Notes where a pass of sampling was put.
+---@param batch rille.Batch
+function Recording:add(batch)
+  for _, part in ipairs(batch.parts) do
+    if part.count > 0 then
+      local row = self:row_at(part.source, part.cached)
+      for i = 1, part.count do
+        row = self:follow(row, part.ids[part.cached + i], self.used + part.first_row + i - 1)
+      end
+      self.ends[part.source] = { cached = part.cached + part.count, row = row }
+    end
+  end
+  for _, sample in ipairs(batch.samples) do
+    self.samples[sample] = true
+  end
+  self.used = self.used + batch.tokens
+end
+
+--- The next rows of a slab, or nil if it has missed a pass or been written twice in one.
+function Recording:next_rows(key, tokens, width)
+  if self.used == 0 and not self.slabs[key] then
+    local rows = rille.empty(self.capacity, width, { device = self.model.device })
+    self.slabs[key] = { tensor = rows:retain(), used = 0 }
+  end
+  local slab = self.slabs[key]
+  if slab then
+    slab.used = slab.used == self.used and slab.used + tokens or -1
+    local view = require("rille.host.tensor").view
+    return slab.used >= 0 and view(slab.tensor, { tokens, width }, nil, self.used * width) or nil
+  end
+end
+
+--- Some rows of a slab, if it is whole.
+function Recording:read(key, rows)
+  local slab = self.slabs[key]
+  return slab and slab.used == self.used and slab.tensor:index_select(1, rows) or nil
+end
+
+--- The row of each token of a training batch, if all of them were kept.
+---@param batch rille.Batch
+---@return rille.Tensor?
+function Recording:find(batch)
+  local rows, last = {}, {}
+  for _, part in ipairs(batch.parts) do
+    local row = part.parent and last[part.parent] or START
+    for i = 1, part.count do
+      row = self:follow(row, part.ids[i])
+      if not row then
+        return nil
+      end
+      rows[#rows + 1] = row
+    end
+    last[part] = row
+  end
+  return rille.tensor(rows, { dtype = "i32", device = self.model.device }):retain()
+end
+
+--- The log-probs and entropies that sampling gave, if it gave them for every token of the batch.
+function Recording:scores(batch)
+  local tokens = require("rille.rl.tokens")
+  for _, sample in ipairs(batch.samples) do
+    if not self.samples[sample] or sample.mask or #sample.logprobs ~= #sample.ids then
+      return nil
+    end
+  end
+  return { tokens.column(batch.samples, function(sample) return sample.logprobs end),
+    tokens.column(batch.samples, function(sample) return sample.entropies end) }
+end
+
+--- Sets a field until the result, a `<close>` variable, ends.
+local function setting(holder, key, value)
+  local before = holder[key]
+  holder[key] = value
+  return require("rille.cleanup")(function() holder[key] = before end)
+end
+
+local LEAN = { keeps_tensors = false }
+
+--- `now.recording` is the step's, `now.pass` the batch being recorded, and `now.linear` what stands
+--- in for a matmul inside a layer.
+local function patch_sampling(hooks, now)
+  hooks:wrap("engine.logits", function(inner, model, batch)
+    local recording = now.recording
+    if not (now.is_sampling and recording and recording.model == model) then
+      return inner(model, batch)
+    elseif recording.used + batch.tokens > recording.capacity then
+      recording.capacity = 0 -- later passes would lack this one's tokens
+      return inner(model, batch)
+    end
+    local _ <close> = setting(now, "pass", batch)
+    local logits = inner(model, batch)
+    recording:add(batch)
+    return logits
+  end, LEAN)
+
+  hooks:wrap("op.linear", function(inner, x, weight, ...)
+    if now.linear then
+      return now.linear(inner, x, weight, ...)
+    end
+    return inner(x, weight, ...)
+  end, LEAN)
+end
+
+local function record_layer(now, inner, layer, x, batch)
+  local recording, tokens = now.recording, batch.tokens
+  local _ <close> = setting(now, "linear", function(linear, input, weight, bias, into)
+    local shape = input.shape
+    if into == nil and #shape == 2 and shape[1] == tokens then
+      into = recording:next_rows(weight, tokens, weight.shape[1])
+    end
+    return linear(input, weight, bias, into)
+  end)
+  local output = inner(layer, x, batch)
+  require("rille.tensor.ops").copy(recording:next_rows(layer, tokens, output.shape[2]), output)
+  return output
+end
+
+--- The op that stands for a layer in training.
+local function replayed_layer(now)
+  return rille.autograd.builtin("replayed layer", function(node, x, call)
+    node.call = call
+    node:save(x)
+    return call.recording:read(call.layer, call.rows)
+  end, function(node, grad)
+    local call, x = node.call, node:saved()
+    x.requires_grad, x.grad = true, rille.zeros(x.shape, { device = x.device })
+    local output = rille.autograd.enable_grad(function()
+      local _ <close> = setting(now, "linear", function(linear, input, weight, ...)
+        return call.recording:read(weight, call.rows) or linear(input, weight, ...)
+      end)
+      local scope <close> = rille.scope()
+      return scope:keep(call.inner(call.layer, x, call.batch))
+    end)
+    output:backward(grad)
+    return x.grad
+  end)
+end
+
+--- A copy of a batch that lasts until the backward pass.
+local function lasting(batch)
+  local copy = {}
+  for key, value in pairs(batch) do
+    copy[key] = rille.is_tensor(value) and value:detach():retain() or value
+  end
+  return copy
+end
+
+local function patch_model(hooks, now)
+  local replays = setmetatable({}, { __mode = "k" }) -- by batch
+  local replay_layer
+
+  hooks:wrap("model.forward", function(inner, model, batch)
+    local recording = now.recording
+    if recording and recording.model == model and rille.autograd.is_enabled()
+      and recording.used > 0 and recording.version == model:version() then
+      local rows = recording:find(batch)
+      replays[batch] = rows and { recording = recording, rows = rows }
+    end
+    return inner(model, batch)
+  end, LEAN)
+
+  hooks:wrap("model.layer", function(inner, layer, x, batch)
+    local replay = replays[batch]
+    if batch == now.pass then
+      return record_layer(now, inner, layer, x, batch)
+    elseif not (replay and x.requires_grad) then
+      return inner(layer, x, batch)
+    end
+    replay.batch, replay_layer = replay.batch or lasting(batch), replay_layer or replayed_layer(now)
+    return replay_layer(x, setmetatable({ inner = inner, layer = layer }, { __index = replay }))
+  end, LEAN)
+
+  hooks:wrap("model.score", function(inner, model, hidden, batch, temperature)
+    local known = replays[batch] and temperature == hooks.run.options.temperature
+      and replays[batch].recording:scores(batch)
+    if not known then
+      return inner(model, hidden, batch, temperature)
+    end
+    local logprobs, entropy = rille.nn.functional.token_logprobs(hidden, model.head, batch.targets,
+      temperature, model.vocabulary, known)
+    logprobs.is_reused = true
+    return logprobs, entropy
+  end, LEAN)
+end
+
+local COMPUTING = { model = true, engine = true, op = true, ["rl.rollout"] = true }
+
+--- A digest of the patches that can change what the model computes.
+local function digest_of_patches(hooks)
+  local stream = rille.random.stream(0)
+  for _, set in ipairs(hooks.snapshot()) do
+    for _, patch in ipairs(set.patches) do
+      local family = patch.hook:match("^[^.]*")
+      if COMPUTING[family] or COMPUTING[patch.hook] then
+        local _, code = pcall(string.dump, patch.action, true)
+        stream = stream:fork(patch.hook, code)
+      end
+    end
+  end
+  return stream.key
+end
+
+--- In a narrower model, keeping rows is slower than computing them again, so it takes the flag.
+local LEAST_WIDTH = 256
+
+local function patch_step(hooks, config, state, now)
+  local function drop()
+    if now.recording then
+      now.recording:free()
+      now.recording = nil
+    end
+  end
+
+  hooks:wrap("rl.rollout", function(inner, prompts)
+    local run = hooks.run
+    local pays = config.reuse_rollout or run.models.policy.head:size(2) >= LEAST_WIDTH
+    now.digest = pays and digest_of_patches(hooks)
+    if not now.recording and run.step <= state.trusted_until and now.digest == state.digest then
+      local most_rows = #prompts * config.group_size * config.max_new_tokens
+      for _, prompt in ipairs(prompts) do
+        most_rows = most_rows + #prompt.prompt_ids
+      end
+      now.recording = Recording.new(run.models.policy, config.reuse_mb, most_rows)
+    end
+    local _ <close> = setting(now, "is_sampling", true)
+    return inner(prompts)
+  end, LEAN)
+
+  for _, hook in ipairs({ "run.step_begin", "train.reduce" }) do
+    hooks:wrap(hook, function(inner, ...)
+      drop()
+      return inner(...)
+    end, LEAN)
+  end
+
+  hooks:wrap("run.step_end", function(inner, metrics)
+    local is_check = metrics.step > state.trusted_until or now.digest ~= state.digest
+    local gap = tonumber(metrics.logprob_gap)
+    if now.digest and gap and (is_check or gap ~= 0) then
+      state.trusted_until = gap == 0 and metrics.step + config.reuse_check_every - 1 or 0
+      state.digest = now.digest
+    end
+    return inner(metrics)
+  end, LEAN)
+end
+
+return rille.feature({
+  name = "reuse-rollout",
+  summary = "Keeps sampling's activations, so that the first update is only a backward pass",
+  is_needed = function(config)
+    return config.updates_per_rollout ~= nil and config.optimization_level >= 1,
+      "it serves RL trainers from --optimization-level 1"
+  end,
+  options = {
+    reuse_mb = { type = "number", default = 2048, min = 0,
+      help = "Memory for them; tokens past it are computed again" },
+    reuse_check_every = { type = "integer", default = 20, min = 1,
+      help = "Computes one step in N in full, to measure logprob_gap" },
+  },
+  state = { trusted_until = 0, digest = 0 },
+  patch = function(hooks, config, state)
+    local now = {}
+    patch_sampling(hooks, now)
+    patch_model(hooks, now)
+    patch_step(hooks, config, state, now)
+  end,
+})
