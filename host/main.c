@@ -22,5 +22,5 @@ int main(int argc, char **argv) {
             expected);
     return 1;
   }
-  return rille_run_main(dirname(library), argc, argv);
+  return rille_run_main(dirname(library), "rille.main", argc, argv);
 }

@@ -15,10 +15,13 @@ build   library        yaml-0.1      libyaml-dev
 build   library        libpcre2-8    libpcre2-dev
 build   library        libutf8proc   libutf8proc-dev
 build   library        libcurl       libcurl4-openssl-dev
+build   library        libedit       libedit-dev
+build   library        libzmq        libzmq3-dev
 build   certificates   root          ca-certificates
 build   lua_module     lpeg          lua-lpeg
 test    lua_module     luaunit       lua-unit
 test    lua_module     socket        lua-socket
+test    program        tmux          tmux
 lint    program        clang-format  clang-format
 lint    program        clang-tidy    clang-tidy
 lint    program        luacheck      lua-check

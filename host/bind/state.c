@@ -6,6 +6,7 @@
 
 typedef struct launch {
   const char *home;
+  const char *module;
   int argc;
   char **argv;
 } launch;
@@ -23,13 +24,13 @@ static void preload_modules(lua_State *L) {
 /* The library comes first, and the working folder is left out, so that no file lying there can
  * stand in for a module. */
 static const char bootstrap[] =
-    "local home, arguments = ...\n"
+    "local home, module, arguments = ...\n"
     "local function without_working_folder(path) return (path:gsub(';%./[^;]*', '')) end\n"
     "package.path = home .. '/lua/?.lua;' .. home .. '/lua/?/init.lua;'\n"
     "  .. without_working_folder(package.path)\n"
     "package.cpath = without_working_folder(package.cpath)\n"
     "package.loaded['rille.home'] = home\n"
-    "return require('rille.main')(arguments)\n";
+    "return require(module)(arguments)\n";
 
 static int protected_main(lua_State *L) {
   const launch *from = lua_touserdata(L, 1);
@@ -39,22 +40,23 @@ static int protected_main(lua_State *L) {
     return lua_error(L);
   }
   lua_pushstring(L, from->home);
+  lua_pushstring(L, from->module);
   lua_createtable(L, from->argc, 1);
   for (int i = 0; i < from->argc; i++) {
     lua_pushstring(L, from->argv[i]);
     lua_rawseti(L, -2, i);
   }
-  lua_call(L, 2, 1);
+  lua_call(L, 3, 1);
   return 1;
 }
 
-int rille_run_main(const char *home, int argc, char **argv) {
+int rille_run_main(const char *home, const char *module, int argc, char **argv) {
   lua_State *L = luaL_newstate();
   if (L == NULL) {
     fputs("rille: out of memory\n", stderr);
     return 1;
   }
-  launch from = {home, argc, argv};
+  launch from = {home, module, argc, argv};
   lua_pushcfunction(L, protected_main);
   lua_pushlightuserdata(L, &from);
   int code = 1;

@@ -1,8 +1,7 @@
 #include "io/http.h"
 
+#include "io/library.h"
 #include <curl/curl.h>
-#include <dlfcn.h>
-#include <string.h>
 
 static struct {
   CURL *(*open)(void);
@@ -19,23 +18,13 @@ static rille_status load_curl(rille_error *err) {
   if (is_loaded) {
     return RILLE_OK;
   }
-  const struct {
-    const char *name;
-    void *slot;
-  } functions[] = {
+  const rille_symbol functions[] = {
       {"curl_easy_init", &curl.open},           {"curl_easy_setopt", &curl.set},
       {"curl_easy_perform", &curl.perform},     {"curl_easy_cleanup", &curl.close},
       {"curl_easy_strerror", &curl.explain},    {"curl_slist_append", &curl.append},
-      {"curl_slist_free_all", &curl.free_list},
+      {"curl_slist_free_all", &curl.free_list}, {NULL, NULL},
   };
-  void *library = dlopen("libcurl.so.4", RTLD_LAZY | RTLD_LOCAL);
-  for (size_t i = 0; i < sizeof functions / sizeof functions[0]; i++) {
-    void *address = library != NULL ? dlsym(library, functions[i].name) : NULL;
-    if (address == NULL) {
-      return RILLE_FAIL(err, RILLE_ERR_SYSTEM, "downloads need libcurl: %s", dlerror());
-    }
-    memcpy(functions[i].slot, &address, sizeof address);
-  }
+  RILLE_TRY(rille_load_library("libcurl.so.4", functions, "downloads need", err));
   is_loaded = true;
   return RILLE_OK;
 }

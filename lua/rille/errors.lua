@@ -1,5 +1,6 @@
 --- Failures that are the input's fault. They print as one message, with no position or traceback.
 ---@class rille.errors
+---@field observer? fun(problem: rille.Failure|string) The debugger, under `--debug`.
 local M = {}
 
 ---@class rille.Failure
@@ -39,6 +40,15 @@ end
 ---@return boolean
 function M.is_failure(value)
   return getmetatable(value) == Failure
+end
+
+--- Lets `--debug` look at an error. Message handlers call it, while the stack is still whole.
+---@param problem rille.Failure|string A string is to be raised again, within a failure's message.
+function M.observe(problem)
+  local is_fault = type(problem) == "string" or problem.exit_code == 1 and problem.message ~= ""
+  if M.observer and is_fault then
+    M.observer(problem)
+  end
 end
 
 return M

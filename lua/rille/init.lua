@@ -1,6 +1,7 @@
 --- The library. Its fields load on first use, which keeps the start fast.
 ---@class rille: rille.tensor
 ---@field autograd rille.autograd
+---@field breakpoint fun() Opens the REPL here, where it can read and write the caller's locals.
 ---@field data rille.data
 ---@field device rille.device
 ---@field load fun(name: string, options?: rille.LoadOptions): rille.Model Loads a model from a folder
@@ -26,6 +27,7 @@ local M = { version = "0.1.0" }
 ---@type table<string, string[]>
 local SOURCES = {
   autograd = { "rille.autograd" },
+  breakpoint = { "rille.repl.debugger", "breakpoint" },
   command = { "rille.run.command", "start" },
   data = { "rille.data" },
   device = { "rille.device" },

@@ -5,10 +5,12 @@ local home = require("rille.home")
 local system = require("rille.host.system")
 
 local USAGE = {
+  { "rille", "Opens the REPL" },
   { "rille COMMAND [options]", "Runs a command; add --help for its options" },
   { "rille run FILE.yaml [options]", "Runs a recipe; a flag beats the file" },
   { "rille FILE.lua [arguments]", "Runs a script" },
   { "rille -e CODE", "Runs one line, and prints what it returns" },
+  { "rille --debug ...", "Opens the REPL where an error is raised" },
   { "rille --version", "Prints the version" },
 }
 
@@ -75,16 +77,33 @@ local function run_line(code, arguments)
   end
 end
 
+--- Takes `--debug` from before the command. After it, the command or script sees the flag too.
+local function read_debug_flag(arguments)
+  for i, word in ipairs(arguments) do
+    if word == "--debug" and (arguments[i + 1] or ""):lower() ~= "false" then
+      require("rille.repl.debugger").open_at_errors()
+      return i == 1 and table.remove(arguments, 1)
+    end
+  end
+end
+
+local function handle(problem)
+  local failure = explain.handler(problem)
+  errors.observe(failure)
+  return failure
+end
+
 local function dispatch(arguments)
+  read_debug_flag(arguments)
   local first, second = arguments[1], arguments[2]
   local function from(start)
     return table.move(arguments, start, #arguments, 1, {})
   end
-  if first == nil and package.searchpath("rille.repl", package.path) then
+  if first == nil then
     require("rille.repl").main()
   elseif first == "help" and second then
     run_pipeline(second, { "--help" })
-  elseif first == nil or first == "--help" or first == "-h" or first == "help"
+  elseif first == "--help" or first == "-h" or first == "help"
     or first == "run" and (second == "--help" or second == "-h") then
     print_help()
   elseif first == "--version" then
@@ -116,7 +135,7 @@ end
 return function(arguments)
   system.prepare_output()
   _G.rille = require("rille")
-  local _, failure = xpcall(dispatch, explain.handler, arguments)
+  local _, failure = xpcall(dispatch, handle, arguments)
   local run = package.loaded["rille.hooks"] and rille.current_run()
   if run then
     local _, close_failure = xpcall(run.close, explain.handler, run, failure)

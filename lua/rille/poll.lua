@@ -1,8 +1,11 @@
 local hooks = require("rille.hooks")
+local interrupt = require("rille.host.interrupt")
 
 --- A safe point for long work, to be called every few tens of milliseconds. It lets others look at
---- the run, and raises to give up a step that was interrupted. Without a run it does nothing.
+--- the run, and raises to give up a step that was interrupted. So does the REPL's Ctrl-C, with or
+--- without a run.
 return function()
+  interrupt.check()
   if hooks.run then
     require("rille.run").poll()
   end

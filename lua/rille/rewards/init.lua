@@ -29,7 +29,9 @@ local M = {}
 ---@class rille.Reward
 ---@field name string The name or path, as it was given.
 ---@field path? string The Lua file, unless the reward is built in.
----@field package script? rille.rewards.Script
+---@field script? rille.rewards.Script What the file gave.
+---@field package loaded? rille.rewards.Script The script without any edit.
+---@field package edited table<table, rille.rewards.Script>
 local Reward = {}
 Reward.__index = Reward
 
@@ -72,7 +74,18 @@ function Reward:reload()
   if not self.path then
     errors.fail("the reward %s is built in, so it has no file to reload", self.name)
   end
-  self.script = Script.load(self.path)
+  self.loaded = Script.load(self.path)
+  self.script = self.loaded
+end
+
+--- Scores with another text of the file, or without `edit` as it did before any. Each edit's text
+--- is run once. If that fails, the reward stays as it was.
+---@param edit? { source: string }
+function Reward:use(edit)
+  if edit then
+    self.edited[edit] = self.edited[edit] or Script.load(self.path, edit.source)
+  end
+  self.script = edit and self.edited[edit] or self.loaded
 end
 
 --- The names of the built-in rewards, sorted.
@@ -91,7 +104,9 @@ function M.load(name)
     local refuse = name:find("[./]") and errors.fail or errors.usage
     refuse("%s: no such reward; give a Lua file or one of %s", name, table.concat(M.names(), ", "))
   end
-  return setmetatable({ name = name, path = name, script = Script.load(name) }, Reward)
+  local reward = setmetatable({ name = name, path = name, edited = {} }, Reward)
+  reward:reload()
+  return reward
 end
 
 return M

@@ -1,8 +1,11 @@
 local errors = require("rille.errors")
+local explain = require("rille.run.explain")
+local fs = require("rille.fs")
 local json = require("rille.json")
 
 --- A reward that a user wrote: loads its file, calls it and checks what it gives.
 ---@class rille.rewards.Script
+---@field source string The text that it came from.
 ---@field private path string
 ---@field private action function
 ---@field private is_batch boolean
@@ -36,7 +39,9 @@ end
 ---@return any, any
 local function call(path, activity, action, ...)
   local ok, first, second = xpcall(action, function(problem)
-    return locate(path, problem)
+    local message = locate(path, problem)
+    errors.observe(message)
+    return message
   end, ...)
   if not ok then
     errors.fail("%s (%s)", first, activity)
@@ -46,20 +51,25 @@ end
 
 --- Runs a reward file, which returns `function(sample)` or `{ batch = function(groups) }`.
 ---@param path string
+---@param source? string In place of what the file holds now.
 ---@return rille.rewards.Script
-function Script.load(path)
-  local chunk, problem = loadfile(path, "t")
-  if not chunk then
-    errors.fail("cannot load the reward %s: %s", path, problem)
+function Script.load(path, source)
+  local ok, chunk = pcall(function()
+    source = source or fs.read(path)
+    return explain.compile(source, path)
+  end)
+  if not ok then
+    errors.fail("cannot load the reward %s: %s", path, chunk)
   end
-  local result = call(path, "while loading the reward", chunk --[[@as function]])
+  local result = call(path, "while loading the reward", chunk)
   local is_batch = type(result) == "table"
   local action = is_batch and result.batch or result
   if type(action) ~= "function" then
     errors.fail("%s must end with `return function(sample) ... end` or "
       .. "`return { batch = function(groups) ... end }`", path)
   end
-  return setmetatable({ path = path, action = action, is_batch = is_batch }, Script)
+  return setmetatable({ path = path, source = source, action = action, is_batch = is_batch },
+    Script)
 end
 
 --- Fails over something that the script gave.

@@ -4,6 +4,7 @@ local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
+local hooks = require("rille.hooks")
 local json = require("rille.json")
 local option_values = require("rille.run.option_values")
 local settings = require("rille.run.settings")
@@ -16,7 +17,8 @@ local terminal = require("rille.run.terminal")
 ---@field name string? The feature or option.
 ---@field options table<string, any>? The values that it sets. Those of "resume" came as flags.
 ---@field path string?
----@field source string? The feature's text.
+---@field source string? The text of the feature or reward.
+---@field is_reward boolean? It reloads `run.reward`.
 ---@field undoes integer? The line of the change that raised.
 ---@field error string? What it raised.
 
@@ -100,7 +102,7 @@ function Changes:enforce(wanted)
   local lines, options = self:in_force()
   for i = #lines, 1, -1 do
     local change = self.list[lines[i]]
-    if change.source then
+    if change.source and not change.is_reward then
       local feature = self.features[change] or feature_files.load(change.path, change.source)
       self.features[change], feature.is_named = feature, true
       known = feature_files.with(known, feature)
@@ -108,6 +110,18 @@ function Changes:enforce(wanted)
     layers[#layers + 1] = settings.table(options[lines[i]])
   end
   self.command:change(known, layers, wanted)
+  self:enforce_reward()
+end
+
+--- Gives the run's reward, once it has one, the newest text in force.
+function Changes:enforce_reward()
+  local reward, newest = hooks.run and hooks.run.reward, nil
+  for _, line in ipairs((self:in_force())) do
+    newest = newest or self.list[line].is_reward and self.list[line] or nil
+  end
+  if reward and reward.path then
+    reward:use(newest)
+  end
 end
 
 --- Adds a change and puts it in force, or raises and changes nothing.
@@ -136,6 +150,23 @@ function Changes:write()
     fs.sync(self.path)
   end
   self.written = #self.list
+end
+
+local function recordable(source, path)
+  return utf8.len(source) and source
+    or errors.fail("%s is not in UTF-8, so its text cannot be recorded", path)
+end
+
+--- The change that reloads the run's reward, if `name` stands for that.
+local function reward_reload(name, step)
+  local reward = hooks.run and hooks.run.reward
+  local path = reward and reward.path
+  if path and (name == "reward" or fs.absolute(name) == fs.absolute(path)) then
+    return { step = step, action = "reload", name = "reward", is_reward = true, path = path,
+      source = recordable(fs.read(path), path) }
+  elseif reward and name == "reward" then
+    errors.usage("the reward %s is built in, so it has no file to reload", reward.name)
+  end
 end
 
 local function find(known, name)
@@ -186,6 +217,10 @@ function Changes:request(action, name, value, step)
   elseif action == "set" then
     return self:setting(name, value, step)
   end
+  local of_reward = action == "reload" and reward_reload(name, step)
+  if of_reward then
+    return of_reward
+  end
   local known = not name:find("%.lua$") and self:find_feature(name) or nil
   local feature = action == "disable" and known or feature_files.load(known and known.path or name)
   local plan = self.command.plan
@@ -196,11 +231,10 @@ function Changes:request(action, name, value, step)
   elseif action == "disable" then
     return { step = step, action = action, name = feature.name,
       options = { [feature.key] = false } }
-  elseif not utf8.len(feature.source) then
-    errors.fail("%s is not in UTF-8, so its text cannot be recorded", feature.path)
   end
   local change = { step = step, action = action, name = feature.name, path = feature.path,
-    source = feature.source, options = action == "enable" and { [feature.key] = true } or nil }
+    source = recordable(feature.source, feature.path),
+    options = action == "enable" and { [feature.key] = true } or nil }
   for _, key in ipairs(json.keys(value or {})) do
     local option = plan.schema.by_name[key]
     if option and not option.live then
@@ -222,7 +256,8 @@ function Changes:blame(failure, step)
   for _, line in ipairs((self:in_force())) do
     local change = self.list[line]
     local option = self.command.plan.schema.by_name[Schema.key(change.name)]
-    if failure.file and option and option.feature and option.feature.path == failure.file then
+    if failure.file and option and option.feature and option.feature.path == failure.file
+      or change.is_reward and failure.message:find(change.path .. ":", 1, true) then
       return line
     end
     untried = untried or change.step >= step and line or nil

@@ -52,6 +52,8 @@ local FEATURE_OPTIONS = {
 }
 local HELP_OPTIONS = {
   title = "Help",
+  { name = "debug", type = "boolean", per_launch = true,
+    help = "Opens the REPL in the frame of an error or of a non-finite loss" },
   { name = "help", type = "boolean", per_launch = true, help = "Shows this text" },
 }
 
@@ -124,6 +126,9 @@ function Command:prepare()
   end
   current = self
   local first = self:first_look()
+  if first.debug and not errors.observer then
+    require("rille.repl.debugger").open_at_errors()
+  end
   local paths = first.feature and self:find_features()
   local plan = Plan.new(self, self.known)
   if first.help then

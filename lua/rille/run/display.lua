@@ -3,6 +3,7 @@ local terminal = require("rille.run.terminal")
 
 --- Shows a run's progress: a line a step, a sample now and then, and on a terminal a status line.
 ---@class rille.Display
+---@field listener? fun(activity: string) Hears what the run is doing, for attached clients.
 ---@field private run rille.Run
 ---@field private pace number? Seconds a step, smoothed.
 ---@field private lines integer
@@ -40,6 +41,9 @@ end
 ---@param activity string
 ---@param steps_done integer
 function Display:show_activity(activity, steps_done)
+  if self.listener then
+    self.listener(activity)
+  end
   if terminal.is_live then
     local steps = self.run.options.steps
     terminal.status(("%s %d/%d  %s  %s"):format(terminal.bar(steps_done / math.max(steps, 1)),

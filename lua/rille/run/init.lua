@@ -34,7 +34,8 @@ local M = {}
 ---@field display rille.Display
 ---@field opened_at number
 ---@field sample_lines string[]
----@field package driver rille.Loop
+---@field driver rille.Loop
+---@field package server rille.attach.Server?
 ---@field package claim rille.Folder
 ---@field package config string The text of config.yaml.
 ---@field package warned table<string, boolean>
@@ -137,7 +138,7 @@ function Run:disable(name)
 end
 
 --- Reads a feature's file again, and swaps its patches. Its state is kept.
----@param name string A feature, or its file.
+---@param name string A feature or its file; or "reward" or its file, for `run.reward`.
 function Run:reload(name)
   self:request("reload", name)
 end
@@ -171,6 +172,7 @@ function Run:loop(work)
   if self.has_looped then
     errors.fail("a run has one loop; raise --steps, and choose the work by the step")
   end
+  self.changes:enforce_reward()
   self.state:begin()
   self.has_looped = true
   self.changes:write()
@@ -187,6 +189,9 @@ function Run:close(failure)
     return
   end
   hooks.run = nil
+  if self.server then
+    self.server:close(failure and "failed" or "ended")
+  end
   self.command:remove_patches()
   self.state:close()
   if self.has_looped or not self.claim.has_work then
@@ -257,6 +262,7 @@ function M.open(spec)
   command:apply_patches()
   resume_changes(run, changed_options)
   terminal.note(require("rille.run.listing").patch_summary(command.plan))
+  run.server = require("rille.attach").serve(run)
   return run
 end
 

@@ -30,6 +30,14 @@ M.options = {
     help = "Continues the run in --out from its newest checkpoint, or starts it if there is none" },
   { name = "allow_changed_data", type = "boolean", per_launch = true,
     help = "Resumes even though the data has changed" },
+  { name = "watch", type = "boolean", per_launch = true,
+    help = "Reloads the file of a feature or of the reward when it is saved" },
+  { name = "attach", type = "boolean", default = true, per_launch = true,
+    help = "Lets its owner on this machine use rille attach" },
+  { name = "attach_tcp", metavar = "ADDRESS:PORT", per_launch = true,
+    help = "Also lets the holders of --attach-keys attach over tcp; port 0 takes a free one" },
+  { name = "attach_keys", metavar = "FILE", per_launch = true,
+    help = "The public keys that may attach over tcp, one a line" },
 }
 
 --- The stored options of the run that is to be resumed, if it has done anything.

@@ -61,6 +61,7 @@ function Loop:guard(action, ...)
       if not handled then
         terminal.warn(("the hook run.error raised: %s"):format(verdict))
       end
+      errors.observe(explained)
     end
     return explained
   end, ...)
@@ -197,7 +198,8 @@ function Loop:step()
   return failure or later_failure
 end
 
----@private
+--- Why no further step is to be taken, if none is.
+---@return string?
 function Loop:reason_to_end()
   return self.run.step >= self.run.options.steps and "finished"
     or self:interruption() or self.verdicts.stop and "stop" or nil

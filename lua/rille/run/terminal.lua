@@ -3,6 +3,7 @@ local system = require("rille.host.system")
 --- Messages and progress for people, on standard error. A terminal gets one status line that is
 --- redrawn; a pipe or file gets plain lines.
 ---@class rille.run.terminal
+---@field listener? fun(text: string) Hears every note too, for attached clients.
 local M = {}
 
 local REDRAW_SECONDS, PLAIN_LINE_SECONDS, BAR_WIDTH = 0.1, 10, 20
@@ -86,6 +87,9 @@ end
 function M.note(text)
   io.stderr:write((status_line ~= "" and "\r\27[K" or "") .. M.plain_lines(text) .. "\n"
     .. status_line)
+  if M.listener then
+    M.listener(text)
+  end
 end
 
 --- Prints a warning.

@@ -1,0 +1,175 @@
+local interrupt = require("rille.host.interrupt")
+local protocol = require("rille.attach.protocol")
+local system = require("rille.host.system")
+local zmq = require("rille.host.zmq")
+
+--- A job's door. It runs in a thread and a Lua state of its own, so it answers from what the job
+--- last published however busy that is. It passes the rest on, notices clients that vanish, and
+--- stops their code when it holds the job too long.
+---@class rille.attach.Gateway
+---@field link rille.Socket To the job's own thread.
+---@field doors rille.Socket[]
+---@field guard? rille.Socket Where ZeroMQ asks whether a key may come in.
+---@field is_allowed table<string, boolean>
+---@field clients table<string, { door: rille.Socket, identity: string, cancelled: string? }>
+---@field published table<string, { text: string, at: number }>
+---@field held? table The task that holds the job: its ticket, client, id, limit and times.
+---@field pinged_at number
+---@field is_over? boolean
+local Gateway = {}
+Gateway.__index = Gateway
+
+local TICK_SECONDS, PING_SECONDS, HOLD_WARNING_SECONDS = 0.1, 0.5, 10
+
+function Gateway:open_door(address, secret_key)
+  local door = protocol.socket("router")
+  door:set("mandatory", 1) -- so that a send tells whether the client is still there
+  if secret_key then
+    protocol.keep_alive(door)
+    door:set("zap_domain", "attach")
+    door:set("curve_server", 1)
+    door:set("secret_key", secret_key)
+  end
+  self.doors[#self.doors + 1] = door
+  local bound, cause = door:bind(address)
+  return bound or error(("cannot listen on %s: %s"):format(address, cause), 0)
+end
+
+--- Gives the tcp address, with its port.
+function Gateway:listen(ipc_address, tcp_address, secret_key, ...)
+  if ipc_address ~= "" then
+    self:open_door(ipc_address)
+  end
+  if tcp_address == "" then
+    return ""
+  end
+  for _, key in ipairs({ ... }) do
+    self.is_allowed[key] = true
+  end
+  self.guard = protocol.socket("reply") -- first, since CURVE alone admits any key
+  assert(self.guard:bind("inproc://zeromq.zap.01"))
+  return self:open_door(tcp_address, secret_key)
+end
+
+--- Answers a request of ZAP (ZeroMQ's RFC 27).
+function Gateway:admit(request)
+  local is_allowed = request[6] == "CURVE" and self.is_allowed[request[7]]
+  self.guard:send("1.0", request[2], is_allowed and "200" or "400", "", "", "")
+end
+
+function Gateway:send(name, ...)
+  local client = self.clients[name]
+  if client and not client.door:send(client.identity, ...) then
+    self.clients[name] = nil
+    self.link:send("vanish", name)
+  end
+end
+
+function Gateway:broadcast(...)
+  for name in pairs(self.clients) do
+    self:send(name, "", ...)
+  end
+end
+
+function Gateway:hear_client(number, identity, version, id, verb, ...)
+  local door, name = self.doors[number], number .. identity
+  if version ~= protocol.version or not verb then
+    door:send(identity, "", "ended", "speaks " .. protocol.version .. "; use the job's own rille")
+    return
+  end
+  self.clients[name] = self.clients[name] or { door = door, identity = identity }
+  if verb == "look" then
+    local topic, activity = self.published[...], self.published.activity
+    local held = self.held and { text = "attached code", at = self.held.at } or activity
+    self:send(name, id, "done", topic and topic.text or "", held.text, system.now() - held.at)
+    return
+  end
+  self.link:send(verb, name, id, ...)
+  if verb == "cancel" then
+    self.clients[name].cancelled = id
+  elseif verb == "leave" then
+    self:send(name, id, "done")
+    self.clients[name] = nil
+  end
+end
+
+function Gateway:hear_job(verb, first, ...)
+  if verb == "send" then
+    self:send(first, ...)
+  elseif verb == "warn" then
+    self:broadcast("note", first)
+  elseif verb == "publish" then
+    self.published[first] = { text = ..., at = system.now() }
+  elseif verb == "hold" then
+    local client, id, limit = ...
+    self.held = { ticket = math.tointeger(first), client = client, id = id, limit = tonumber(limit),
+      at = system.now(), told = system.now() }
+  elseif verb == "release" then
+    self.held = nil
+  elseif verb == "close" then
+    self:broadcast("ended", first)
+    self.is_over = true
+  end
+end
+
+function Gateway:watch_over(held, now)
+  local client = self.clients[held.client]
+  local is_unwanted = held.client ~= "" and (client == nil or client.cancelled == held.id)
+  if is_unwanted or now - held.at >= held.limit or system.pending_signal() then
+    interrupt.request(held.ticket)
+  end
+  if now - held.told >= HOLD_WARNING_SECONDS then
+    held.told = now
+    io.stderr:write(("%swarning: attached code has held the run for %.0f s\n"):format(
+      system.is_terminal(2) and "\n" or "", now - held.at))
+  end
+end
+
+function Gateway:turn()
+  local sockets = { self.link, table.unpack(self.doors) }
+  sockets[#sockets + 1] = self.guard
+  zmq.wait(self.held and TICK_SECONDS or PING_SECONDS, table.unpack(sockets))
+  for message in self.link.receive, self.link do
+    self:hear_job(table.unpack(message))
+  end
+  local request = self.guard and self.guard:receive()
+  if request then
+    self:admit(request)
+  end
+  for number, door in ipairs(self.doors) do
+    local message = door:receive()
+    if message then
+      self:hear_client(number, table.unpack(message, 1, math.min(#message, 8)))
+    end
+  end
+  local now = system.now()
+  if now - self.pinged_at >= PING_SECONDS then
+    self.pinged_at = now
+    self:broadcast("ping")
+  end
+  if self.held then
+    self:watch_over(self.held, now)
+  end
+end
+
+--- Serves until the job closes the link, whose address is the argument.
+---@param arguments string[]
+return function(arguments)
+  local gateway = setmetatable({ link = protocol.socket("pair"), doors = {}, is_allowed = {},
+    clients = {}, published = { activity = { text = "starting", at = system.now() } },
+    pinged_at = 0 }, Gateway)
+  assert(gateway.link:bind(arguments[1]))
+  local settings = gateway.link:receive()
+  while not settings do
+    zmq.wait(PING_SECONDS, gateway.link)
+    settings = gateway.link:receive()
+  end
+  local ok, result = pcall(gateway.listen, gateway, table.unpack(settings))
+  gateway.link:send(ok and "listening" or "failed", result)
+  while not gateway.is_over do
+    gateway:turn()
+  end
+  for _, door in ipairs(gateway.doors) do -- before the guard, which the collector closes
+    door:close()
+  end
+end

@@ -1,0 +1,66 @@
+local Server = require("rille.attach.server")
+local address = require("rille.attach.address")
+local errors = require("rille.errors")
+local keys = require("rille.attach.keys")
+local terminal = require("rille.run.terminal")
+local zmq = require("rille.host.zmq")
+
+--- The job's side of `rille attach` and `--watch`.
+---@class rille.attach
+local M = {}
+
+--- What the gateway needs in order to listen on tcp, and the job's public key.
+local function tcp_settings(options)
+  if not options.attach_tcp and not options.attach_keys then
+    return { "" }
+  elseif not (options.attach_tcp and options.attach_keys and options.attach) then
+    errors.usage("--attach-tcp and --attach-keys go together, and not with --no-attach")
+  end
+  local host, port = options.attach_tcp:gsub("^tcp://", ""):match("^([%w.*_-]+):(%d%d?%d?%d?%d?)$")
+  if not host or tonumber(port) > 65535 then
+    errors.usage("--attach-tcp must be an IPv4 address or interface and a port, such as "
+      .. "10.0.0.5:7777, not %s", options.attach_tcp)
+  end
+  local allowed = keys.read_list(options.attach_keys)
+  local public, secret = zmq.key_pair()
+  return { ("tcp://%s:%s"):format(host == "localhost" and "127.0.0.1" or host, port), secret,
+    table.unpack(allowed) }, keys.encode(public)
+end
+
+local function listen(server, run)
+  local settings, key = tcp_settings(run.options)
+  local socket = run.options.attach and address.make_socket_path() or nil
+  server.socket = socket
+  local tcp = server:listen(socket and "ipc://" .. socket or "", table.unpack(settings))
+  if socket then
+    address.write(run.folder, { socket = socket, tcp = key and tcp, key = key })
+  end
+  if key then
+    terminal.note(("attach with: rille attach %s --job-key %s --key FILE"):format(tcp, key))
+  end
+end
+
+--- Opens a run to clients, as its options say. Unless more than the default was asked for, a
+--- failure is only a warning.
+---@param run rille.Run
+---@return rille.attach.Server?
+function M.serve(run)
+  local options = run.options
+  local is_asked = options.watch or options.attach_tcp or options.attach_keys
+  address.remove(run.folder)
+  if not (options.attach or is_asked) then
+    return nil
+  end
+  local server = Server.new(run)
+  local ok, problem = pcall(listen, server, run)
+  if ok then
+    return server
+  end
+  server:close("failed")
+  if is_asked then
+    error(problem, 0)
+  end
+  terminal.warn(("%s; rille attach will not work"):format(problem))
+end
+
+return M

@@ -1,0 +1,80 @@
+local errors = require("rille.errors")
+local fs = require("rille.fs")
+local json = require("rille.json")
+local private = require("rille.host.private")
+local zmq = require("rille.host.zmq")
+
+--- CURVE keys, for attaching over tcp. People see them as 64 hexadecimal digits.
+---@class rille.attach.keys
+local M = {}
+
+local FORMAT = 1
+
+--- A key's digits.
+---@param key string
+---@return string
+function M.encode(key)
+  return ("%02x"):rep(#key):format(key:byte(1, -1))
+end
+
+--- The key that `text` spells, if it does.
+---@param text any
+---@return string?
+function M.decode(text)
+  return type(text) == "string" and #text == 64 and not text:find("%X")
+    and text:gsub("..", function(pair) return string.char(tonumber(pair, 16)) end) or nil
+end
+
+--- Writes a new pair into `path`, for its owner alone, and the public key into `path.pub`.
+---@param path string
+---@return string public_path
+function M.create(path)
+  local public, secret = zmq.key_pair()
+  if fs.exists(path .. ".pub") then
+    errors.fail("cannot write %s.pub: File exists", path)
+  end
+  local made, cause = private.make_file(path,
+    json.encode({ format = FORMAT, public = M.encode(public), secret = M.encode(secret) }) .. "\n")
+  if not made then
+    errors.fail("cannot write %s", cause)
+  end
+  fs.write(path .. ".pub", M.encode(public) .. "\n")
+  return path .. ".pub"
+end
+
+--- Reads a pair that `create` wrote.
+---@param path string
+---@return string public, string secret
+function M.read_pair(path)
+  local ok, pair = pcall(json.decode, fs.read(path))
+  pair = ok and json.is_object(pair) and pair.format == FORMAT and pair or {}
+  local public, secret = M.decode(pair.public), M.decode(pair.secret)
+  if not (public and secret) then
+    errors.fail("%s is no secret key; rille attach --new-key FILE writes one", path)
+  elseif not private.is_private(path) then
+    errors.fail("others can reach the secret key %s; it must be yours, with chmod 600", path)
+  end
+  ---@cast public string
+  ---@cast secret string
+  return public, secret
+end
+
+--- Reads public keys, one a line. What follows a key, or a `#`, is a comment.
+---@param path string
+---@return string[]
+function M.read_list(path)
+  local list, number = {}, 0
+  local text = fs.read(path):gsub("^\xef\xbb\xbf", ""):gsub("\r\n?", "\n")
+  for line in text:gmatch("([^\n]*)\n?") do
+    local word = line:match("^%s*([^%s#]+)")
+    number = number + 1
+    list[#list + 1] = word and (M.decode(word) or errors.fail(
+      "%s:%d: a public key is 64 hexadecimal digits, as in a .pub file", path, number))
+  end
+  if #list == 0 then
+    errors.fail("%s lists no key, so nobody could attach", path)
+  end
+  return list
+end
+
+return M

@@ -1,0 +1,98 @@
+local Changes = require("rille.run.changes")
+local errors = require("rille.errors")
+local json = require("rille.json")
+local protocol = require("rille.attach.protocol")
+local system = require("rille.host.system")
+local thread = require("rille.host.thread")
+local zmq = require("rille.host.zmq")
+
+--- The job's end of the line to its gateway, and what it publishes there.
+---@class rille.attach.Link
+---@field socket rille.Socket
+---@field published table<string, string> By topic.
+---@field private gateway? rille.Thread
+local Link = {}
+Link.__index = Link
+
+local START_SECONDS, CHANGES_SHOWN = 60, 5
+
+--- Starts a gateway that does not listen yet.
+---@return rille.attach.Link
+function Link.open()
+  local socket = protocol.socket("pair")
+  local name = ("inproc://attach-%p"):format(socket)
+  assert(socket:connect(name))
+  local gateway = thread.start(require("rille.home"), "rille.attach.gateway", name)
+  -- Made last, so finalised first: the thread's own finaliser waits for it to end.
+  return setmetatable({ socket = socket, gateway = gateway, published = {} }, Link)
+end
+
+--- Makes the gateway listen.
+---@param run rille.Run
+---@param ... string As `Gateway:listen` takes.
+---@return string tcp_address
+function Link:listen(run, ...)
+  self.socket:send(...)
+  self:publish_status(run, false)
+  local deadline, answer = system.now() + START_SECONDS, self.socket:receive()
+  while not answer and system.now() < deadline do
+    zmq.wait(1, self.socket)
+    answer = self.socket:receive()
+  end
+  answer = answer or { "failed", "the thread that serves clients did not start" }
+  if answer[1] ~= "listening" then
+    errors.fail("%s", answer[2])
+  end
+  return answer[2]
+end
+
+--- Gives the gateway a topic's newest text.
+---@param topic "status"|"activity"|"metrics"|"samples"
+---@param text string
+function Link:publish(topic, text)
+  self.published[topic] = text
+  self.socket:send("publish", topic, text)
+end
+
+--- Publishes how a run stands.
+---@param run rille.Run
+---@param is_paused boolean
+function Link:publish_status(run, is_paused)
+  local status, changes = json.object(), run.changes.list
+  status.state = is_paused and "paused" or "running"
+  status.step, status.steps = run.state.step, run.options.steps
+  status.pipeline, status.pid = run.command.name, system.pid()
+  status.checkpoint = run.state.saved and run.state.saved.path
+  status.features, status.changes = {}, {}
+  for i, feature in ipairs(run.command.plan.on) do
+    status.features[i] = feature.name
+  end
+  for i = math.max(#changes - CHANGES_SHOWN + 1, 1), #changes do
+    local change = changes[i]
+    status.changes[#status.changes + 1] = change.name and ("step %d: %s%s"):format(change.step,
+      Changes.describe(change), change.error and ", which raised " .. change.error or "")
+  end
+  self:publish("status", json.encode(status))
+end
+
+--- Sends a message to a client.
+---@param client string
+---@param ... string Its id, its kind and the rest.
+function Link:send(client, ...)
+  self.socket:send("send", client, ...)
+end
+
+--- Tells the clients how the job ended, and ends the gateway. It may be called again.
+---@param how? string Follows "the job".
+function Link:close(how)
+  if self.gateway then
+    self.socket:send("close", how or "exited")
+    self.gateway:join()
+    self.socket:close()
+    self.gateway = nil
+  end
+end
+
+Link.__gc = Link.close
+
+return Link
