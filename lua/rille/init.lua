@@ -4,8 +4,8 @@
 ---@field breakpoint fun() Opens the REPL here, where it can read and write the caller's locals.
 ---@field data rille.data
 ---@field device rille.device
----@field load fun(name: string, options?: rille.LoadOptions): rille.Model Loads a model from a folder
---- or the hub.
+---@field load fun(name: string, options?: rille.LoadOptions): rille.Model Loads a model from a
+--- folder or the hub.
 ---@field nn rille.nn
 ---@field no_grad fun(action?: function, ...): ... Calls `action` with autograd off.
 ---@field optim rille.optim

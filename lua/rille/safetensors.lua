@@ -157,10 +157,14 @@ local function seek(file, name)
   return entry
 end
 
+---@return rille.Tensor
 local function read_next(file, entry, shape, device)
   local result = tensor.empty(shape, { dtype = entry.dtype:lower(), device = device })
   local ok, problem = host.read(result, file.handle)
-  return ok and result or errors.fail("%s: %s", file.path, problem)
+  if not ok then
+    errors.fail("%s: %s", file.path, problem)
+  end
+  return result
 end
 
 --- Reads a tensor in the dtype that it is stored in.
@@ -247,7 +251,7 @@ local function header_of(sources)
     reached = offsets[2]
   end
   local text = json.encode(header)
-  return string.pack("<s8", text .. (" "):rep(-#text % 8))
+  return string.pack("<s8", text .. (" "):rep((8 - #text) % 8))
 end
 
 --- Writes a file, which is whole or as it was before.

@@ -127,4 +127,10 @@ function M.gradients(action, inputs, seeds)
   return table.unpack(leaves)
 end
 
+-- Applies patches until the result, a `<close>` variable, ends.
+function M.patched(describe)
+  rille.hooks.apply("test", describe)
+  return setmetatable({}, { __close = function() rille.hooks.undo("test") end })
+end
+
 return M

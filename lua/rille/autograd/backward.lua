@@ -55,6 +55,18 @@ local function fit(grad, edge, name)
   return summed:to(edge.dtype)
 end
 
+--- A gradient waits for its node as a view that no op, patch or script sees, so it is safe to free.
+local function hold(grad)
+  return host.view(grad):retain()
+end
+
+--- Gives a held gradient to the current scope.
+local function take(held)
+  local grad = host.view(held)
+  held:free()
+  return grad
+end
+
 ---@param pending table<rille.Node, rille.Tensor[]>
 ---@param edge rille.Edge
 ---@param grad rille.Tensor
@@ -66,12 +78,10 @@ local function pass_on(pending, edge, grad)
     leaf.grad = create.empty_like(leaf):retain()
     ops.copy(leaf.grad, grad)
   else
-    pending[edge.node] = pending[edge.node] or {}
-    local earlier = pending[edge.node][edge.output]
-    pending[edge.node][edge.output] = host.view(earlier and ops.add(earlier, grad) or grad):retain()
-    if earlier then
-      earlier:free()
-    end
+    local sums = pending[edge.node] or {}
+    local earlier = sums[edge.output] and take(sums[edge.output])
+    sums[edge.output] = hold(earlier and ops.add(earlier, grad) or grad)
+    pending[edge.node] = sums
   end
 end
 
@@ -83,8 +93,7 @@ local function run_node(node, pending, is_last_use)
   local grads = pending[node]
   pending[node] = nil
   for output, held in pairs(grads) do
-    grads[output] = host.view(held) -- the scope's, so that it outlives the scope if it is stored
-    held:free()
+    grads[output] = take(held)
   end
   node:restore_saved(is_last_use)
   if node.op.keeps_tensors ~= false then

@@ -66,7 +66,7 @@ end
 ---@return rille.Tensor ...
 function Node:saved()
   local restored = self.restored or NOTHING
-  return table.unpack(restored, 1, restored.n)
+  return table.unpack(restored --[[@as table]], 1, restored.n)
 end
 
 --- Makes the saved tensors ready for `saved`, as tensors of the current scope.

@@ -144,7 +144,7 @@ local function grown(pages, like, capacity)
   local shape = { like:size(2), capacity, PAGE_TOKENS, Cache.padded(like:size(3)) }
   local larger = tensor.empty(shape, { device = like.device }):retain()
   if pages then
-    ops.copy(larger:narrow(2, 1, pages:size(2)), pages)
+    ops.copy(larger:narrow(2, 1, pages:size(2)), pages:detach())
     pages:free()
   end
   return larger
@@ -159,7 +159,7 @@ function Cache:storage(block, k, v)
   local held = self.layers[block] or {}
   self.layers[block] = held
   held[1], held[2] = grown(held[1], k, self.capacity), grown(held[2], v, self.capacity)
-  return held[1], held[2]
+  return held[1]:detach(), held[2]:detach() -- a patch may store these, so they are never freed here
 end
 
 --- Frees the memory. The cache cannot be used again.

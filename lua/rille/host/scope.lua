@@ -5,7 +5,7 @@ local M = {}
 
 --- Frees the tensors made while it was open, when its `<close>` variable ends.
 ---@class rille.Scope
-local Scope = {}
+local Scope = {} -- luacheck: no unused
 
 --- Hands tensors on to the enclosing scope, and returns its arguments.
 ---@param ... any

@@ -8,7 +8,7 @@
 ---@field dtype rille.Dtype
 ---@field device string
 ---@field [integer|table] rille.Tensor
-local Tensor = {}
+local Tensor = {} -- luacheck: no unused
 
 --- Takes the tensor out of its scope, so that it lives for as long as something refers to it.
 ---@return rille.Tensor self

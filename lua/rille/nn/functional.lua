@@ -154,6 +154,10 @@ end)
 ---@param known? rille.Tensor[] The two results, if they are at hand: only the gradient is computed.
 ---@return rille.Tensor logprobs, rille.Tensor entropy
 function M.token_logprobs(hidden, weight, ids, temperature, vocabulary, known)
+  if hidden:dim() ~= 2 or not shapes.same(ids.shape, { #hidden }) then
+    shapes.fail("token_logprobs: hidden must be [tokens, width] and ids [tokens], not %s and %s",
+      shapes.text(hidden.shape), shapes.text(ids.shape))
+  end
   local how = { temperature = temperature, vocabulary = vocabulary, known = known }
   return token_logprobs(hidden, weight, ids, how)
 end

@@ -49,7 +49,7 @@ function M.module(fields, forward, options)
     may_store[forward] = false
   end
   fields.forward = forward
-  return setmetatable(fields, Module)
+  return setmetatable(fields, Module --[[@as table]])
 end
 
 --- Marks a tensor as a weight to be trained. It forgets how it was computed.

@@ -133,7 +133,7 @@ end
 function AdamW:moments_of(parameter)
   self.moments[parameter] = self.moments[parameter]
     or { tensor.zeros_like(parameter):retain(), tensor.zeros_like(parameter):retain() }
-  return table.unpack(self.moments[parameter])
+  return self.moments[parameter][1], self.moments[parameter][2]
 end
 
 --- Clips the gradients, updates the parameters and drops the gradients. A parameter without one

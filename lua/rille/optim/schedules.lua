@@ -6,6 +6,7 @@ local M = {}
 
 M.names = { "linear", "cosine", "constant" }
 
+---@type table<string, fun(progress: number): number>
 local SHAPES = {
   constant = function() return 1 end,
   linear = function(progress) return 1 - progress end,
@@ -21,7 +22,7 @@ local SHAPES = {
 function M.schedule(name, updates, warmup)
   local shape = SHAPES[name]
   warmup = warmup or 0
-  if shape == nil then
+  if not SHAPES[name] then
     shapes.fail("there is no schedule %s; choose from %s", name, table.concat(M.names, ", "))
   elseif type(updates) ~= "number" or type(warmup) ~= "number" then
     shapes.fail("schedule: give a name, the number of updates, and perhaps that of warm-up updates")

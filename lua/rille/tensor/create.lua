@@ -108,7 +108,7 @@ local SCALAR_TYPES = { integer = "i64", float = "f32" }
 
 --- Makes the other side of an operator a tensor: a number becomes a scalar, a list a tensor.
 ---@param value rille.Operand
----@param beside rille.Operand A tensor, on whose device it is put.
+---@param beside any If this is a tensor, the result is on its device.
 ---@return rille.Tensor
 function M.operand(value, beside)
   local kind = type(value)

@@ -1,5 +1,5 @@
 --- Makes a function that gives tensors computed from a weight, and computes them again only once
---- the weight has changed.
+--- the weight has changed. It keeps and frees views of its own, since a patch may store the others.
 ---@param compute fun(weight: rille.Tensor): rille.Tensor, rille.Tensor?
 ---@return fun(weight: rille.Tensor): rille.Tensor, rille.Tensor?
 return function(compute)
@@ -12,11 +12,11 @@ return function(compute)
       end
       known[weight] = nil
       entry = { compute(weight) }
-      for _, fresh in ipairs(entry) do
-        fresh:retain()
+      for i, fresh in ipairs(entry) do
+        entry[i] = fresh:detach():retain()
       end
       entry.version, known[weight] = weight:version(), entry
     end
-    return entry[1], entry[2]
+    return entry[1]:detach(), entry[2] and entry[2]:detach()
   end
 end

@@ -113,7 +113,7 @@ function Tensor:subscript(key)
     return self:select(1, key)
   end
   local view, axis = self, 1
-  for _, part in ipairs(key) do
+  for _, part in ipairs(key --[[@as table]]) do
     if axis > view:dim() then
       shapes.fail("%d subscripts are too many for %s", #key, shapes.text(self.shape))
     elseif type(part) == "table" and #part > 2 then
