@@ -11,35 +11,34 @@
 /* A waiting thread spins, then offers its processor to others, then sleeps. The caller of a job
  * waits only for tasks that were taken, never for a worker to turn up, so a worker that a busy
  * machine leaves unscheduled costs nothing. */
-enum { SPINS = 1000, YIELDS = 2000, SMALLEST_RANGE_COST = 8192, RANGES_PER_THREAD = 4 };
+enum { SPINS = 1000, YIELDS = 2000, SMALLEST_RANGE_COST = 8192, RANGES_PER_THREAD = 16 };
 
 static struct {
-  _Alignas(64) atomic_uint_fast64_t tickets; /* the job's task count << 32 | the next index */
   _Alignas(64) atomic_int_fast64_t unfinished;
-  _Alignas(64) rille_task *task;
+  _Alignas(64) atomic_uint_fast64_t jobs; /* how many have been posted */
+  rille_task *task;
   void *context;
   atomic_int sleepers;
   atomic_bool busy;
   atomic_bool stopping;
   int wanted;
-  int started;
-  pthread_mutex_t lock;
-  pthread_cond_t changed;
+  atomic_int started; /* beside the caller, which is thread 0 */
   struct worker {
+    /* Its share of the job: the end << 32 | the next index. Others take from it once idle. */
+    _Alignas(64) atomic_uint_fast64_t tickets;
     pthread_t handle;
-    int thread;
   } workers[RILLE_MAX_THREADS];
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+} pool;
 
-static bool any_left(uint64_t tickets) {
-  return (tickets & UINT32_MAX) < tickets >> 32U;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+
+static bool worker_is_needed(uint64_t jobs_seen) {
+  return pool.jobs != jobs_seen || pool.stopping;
 }
 
-static bool worker_is_needed(void) {
-  return any_left(pool.tickets) || pool.stopping;
-}
-
-static bool job_is_done(void) {
+static bool job_is_done(uint64_t unused) {
+  (void)unused;
   return pool.unfinished == 0;
 }
 
@@ -51,9 +50,9 @@ static void relax(void) {
 #endif
 }
 
-static void wait_until(bool (*ready)(void)) {
+static void wait_until(bool (*ready)(uint64_t), uint64_t argument) {
   for (int turn = 0; turn < SPINS + YIELDS; turn++) {
-    if (ready()) {
+    if (ready(argument)) {
       return;
     }
     if (turn < SPINS) {
@@ -62,41 +61,48 @@ static void wait_until(bool (*ready)(void)) {
       sched_yield();
     }
   }
-  pthread_mutex_lock(&pool.lock);
+  pthread_mutex_lock(&lock);
   pool.sleepers++;
-  while (!ready()) {
-    pthread_cond_wait(&pool.changed, &pool.lock);
+  while (!ready(argument)) {
+    pthread_cond_wait(&changed, &lock);
   }
   pool.sleepers--;
-  pthread_mutex_unlock(&pool.lock);
+  pthread_mutex_unlock(&lock);
 }
 
 static void wake_sleepers(void) {
   if (pool.sleepers > 0) {
-    pthread_mutex_lock(&pool.lock);
-    pthread_cond_broadcast(&pool.changed);
-    pthread_mutex_unlock(&pool.lock);
+    pthread_mutex_lock(&lock);
+    pthread_cond_broadcast(&changed);
+    pthread_mutex_unlock(&lock);
   }
 }
 
+/* A ticket that is taken belongs to the job under way, which cannot end before it is counted. */
 static void take_tasks(int thread) {
-  uint_fast64_t tickets = pool.tickets;
-  while (any_left(tickets)) {
-    if (atomic_compare_exchange_weak(&pool.tickets, &tickets, tickets + 1)) {
-      pool.task(pool.context, (int64_t)(tickets & UINT32_MAX), thread);
-      if (--pool.unfinished == 0 && thread != 0) {
-        wake_sleepers();
+  const int threads = pool.started + 1;
+  int64_t done = 0;
+  for (int turn = 0; turn < threads; turn++) {
+    atomic_uint_fast64_t *share = &pool.workers[(thread + turn) % threads].tickets;
+    uint_fast64_t tickets = *share;
+    while ((tickets & UINT32_MAX) < tickets >> 32U) {
+      if (atomic_compare_exchange_weak(share, &tickets, tickets + 1)) {
+        pool.task(pool.context, (int64_t)(tickets & UINT32_MAX), thread);
+        done++;
+        tickets = *share;
       }
-      tickets = pool.tickets;
     }
   }
+  if (done > 0 && (pool.unfinished -= done) == 0 && thread != 0) {
+    wake_sleepers();
+  }
 }
 
-static void *work(void *argument) {
-  const struct worker *self = argument;
+static void *work(void *self) {
   while (!pool.stopping) {
-    take_tasks(self->thread);
-    wait_until(worker_is_needed);
+    const uint64_t jobs_seen = pool.jobs;
+    take_tasks((int)((struct worker *)self - pool.workers));
+    wait_until(worker_is_needed, jobs_seen);
   }
   return NULL;
 }
@@ -109,8 +115,7 @@ static void start_workers(void) {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   while (pool.started + 1 < pool.wanted) {
-    struct worker *next = &pool.workers[pool.started];
-    next->thread = pool.started + 1;
+    struct worker *next = &pool.workers[pool.started + 1];
     if (pthread_create(&next->handle, NULL, work, next) != 0) {
       pool.wanted = pool.started + 1;
       break;
@@ -131,17 +136,21 @@ void rille_set_threads(int count) {
   pool.stopping = true;
   wake_sleepers();
   while (pool.started > 0) {
-    pthread_join(pool.workers[--pool.started].handle, NULL);
+    pthread_join(pool.workers[pool.started--].handle, NULL);
   }
   pool.stopping = false;
   pool.wanted = count;
 }
 
+void rille_serial(int64_t count, rille_task *task, void *context) {
+  for (int64_t index = 0; index < count; index++) {
+    task(context, index, 0);
+  }
+}
+
 void rille_parallel(int64_t count, rille_task *task, void *context) {
   if (count < 2 || count > INT32_MAX || rille_threads() == 1 || atomic_exchange(&pool.busy, true)) {
-    for (int64_t index = 0; index < count; index++) {
-      task(context, index, 0);
-    }
+    rille_serial(count, task, context);
     return;
   }
   if (pool.started + 1 < pool.wanted) {
@@ -150,10 +159,15 @@ void rille_parallel(int64_t count, rille_task *task, void *context) {
   pool.task = task;
   pool.context = context;
   pool.unfinished = count;
-  pool.tickets = (uint64_t)count << 32U;
+  const int threads = pool.started + 1;
+  for (int thread = 0; thread < threads; thread++) {
+    const uint64_t end = (uint64_t)rille_cut(count, threads, thread + 1);
+    pool.workers[thread].tickets = end << 32U | (uint64_t)rille_cut(count, threads, thread);
+  }
+  pool.jobs++;
   wake_sleepers();
   take_tasks(0);
-  wait_until(job_is_done);
+  wait_until(job_is_done, 0);
   pool.busy = false;
 }
 

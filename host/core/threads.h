@@ -17,8 +17,12 @@ int rille_threads(void);
 /** `count` is from 1 to RILLE_MAX_THREADS. Not to be called during a job. */
 void rille_set_threads(int count);
 
-/** Runs `task` for each index below `count`, in any order, and returns when all are done. */
+/** Runs `task` for each index below `count`, and returns when all are done. Each thread goes
+ * through its own run of indexes in order, and then helps with the others' runs. */
 void rille_parallel(int64_t count, rille_task *task, void *context);
+
+/** The same on the caller alone, for a job too small to share. */
+void rille_serial(int64_t count, rille_task *task, void *context);
 
 /** Shares out `count` items, which each cost about as much as moving `cost` numbers. */
 void rille_parallel_ranges(int64_t count, int64_t cost, rille_range_task *task, void *context);

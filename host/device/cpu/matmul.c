@@ -1,143 +1,164 @@
-/* A task takes a block of A's rows, which stays in the level 2 cache, and runs a range of B's
- * panels past it, prefetching each panel while it multiplies the one before. */
+/* A thread holds a block of A in its level 2 cache and runs B's panels past it, prefetching each
+ * while it multiplies the one before. What is not in the layout that a tile reads is rearranged
+ * then and there, a block or a panel at a time, so nothing large is ever packed. */
 #include "device/cpu/matmul.h"
 
-#include <stdlib.h>
+int64_t knobs[16] = {0, 49152, 576, 7, 3000};
+#define BLOCK_FLOATS knobs[1]
+#define LONGEST_DEPTH knobs[2]
+#define PF knobs[3]
+#define SMALLEST_JOB knobs[4]
 
-static int64_t knob(const char *name, int64_t value) {
-  const char *text = getenv(name);
-  return text ? atoi(text) : value;
-}
-static int64_t BLOCK_FLOATS, LONGEST_DEPTH, TASKS_PER_THREAD, SMALLEST_TASK, WEIGHT_ROWS, PF, WD,
-    TF;
+/* A thread's own memory. */
+typedef struct workspace {
+  _Alignas(64) int64_t row; /* of the block that `a` holds */
+  float *a, *b;
+} workspace;
 
-typedef struct matmul {
-  const rille_product *whole;
-  const rille_tensor *weight;
-  int64_t rows, depth; /* of a block */
-  int64_t row_blocks, row_ranges, panel_ranges;
-  int64_t width;   /* panels that one tile spans */
-  float *gathered; /* if A is a weight: a block for each thread */
-} matmul;
+/* One stretch of the depth. Its tasks are the blocks of rows times the groups of panels. */
+typedef struct stage {
+  const rille_matmul *whole;
+  int64_t step, depth;
+  int64_t rows, width, groups; /* rows in a block, and panels in a group */
+  int64_t a_row;               /* in a workspace; 0 if A is read where it lies */
+  workspace *workspaces;
+} stage;
 
-/* A block of A, and the panels that it meets. */
-typedef struct block {
-  int64_t row, rows, step, depth;
-  int64_t first, end;
-} block;
-
-static block block_at(const matmul *job, block at, int64_t row, int64_t step) {
-  at.row = row;
-  at.step = step;
-  at.rows = rille_min(job->rows, job->whole->rows - row);
-  at.depth = rille_min(job->depth, job->whole->depth - step);
-  return at;
-}
-
-static block block_after(const matmul *job, block at) {
-  const bool is_deepest = at.step + at.depth == job->whole->depth;
-  return is_deepest ? block_at(job, at, at.row + at.rows, 0)
-                    : block_at(job, at, at.row, at.step + at.depth);
-}
-
-/* An odd number of cache lines, so that a tile's rows fall into different cache sets. */
-static int64_t gathered_row(const matmul *job) {
-  return (rille_parts(job->depth, RILLE_LANES) | 1) * RILLE_LANES;
-}
-
-/* In pieces of `count` elements, each of `size` bytes. */
-static rille_ahead pieces_of(const void *base, int64_t size, int64_t offset, int64_t pieces,
-                             int64_t count, int64_t stride) {
-  return (rille_ahead){(uintptr_t)base + (uintptr_t)(offset * size), count > 0 ? pieces : 0,
-                       count * size, stride * size};
-}
-
-static int64_t b_size(const rille_product *whole) {
+static int64_t b_size(const rille_matmul *whole) {
   return whole->b_is_bf16 ? sizeof(uint16_t) : sizeof(float);
 }
 
-static rille_ahead panels_of_b(const matmul *job, block at, int64_t panel) {
-  const rille_product *whole = job->whole;
-  return pieces_of(whole->b, b_size(whole), panel * whole->b_panel + at.step * RILLE_LANES,
-                   at.rows > 0 ? rille_min(job->width, at.end - panel) : 0, at.depth * RILLE_LANES,
-                   whole->b_panel);
-}
-
-/* Share `index` of `shares` of a block of the weight, where it lies in the weight's panels. */
-static rille_ahead share_of_weight(const matmul *job, block at, int64_t shares, int64_t index) {
-  const int64_t panel = job->whole->rows * RILLE_LANES;
-  const int64_t pieces = rille_parts(at.depth, RILLE_LANES);
-  const int64_t first = rille_cut(pieces, shares, index);
-  return pieces_of(rille_data(job->weight), (int64_t)rille_dtype_size(job->weight->dtype),
-                   (at.step / RILLE_LANES + first) * panel + at.row * RILLE_LANES,
-                   rille_cut(pieces, shares, index + 1) - first, at.rows * RILLE_LANES, panel);
-}
-
-static const float *gather_weight(const matmul *job, block at, int thread) {
-  float *to = job->gathered + thread * job->rows * gathered_row(job);
-  const rille_ahead from = share_of_weight(job, at, 1, 0);
-  const char *data = rille_data(job->weight);
-  for (int64_t piece = 0; piece < from.pieces; piece++) {
-    rille_simd()->spread(data + (from.start - (uintptr_t)data) + piece * from.stride,
-                         job->weight->dtype == RILLE_BF16, to + piece * RILLE_LANES,
-                         gathered_row(job), at.rows);
+/* Transposes up to 16 by 16; the rest of the 16 by 16 at `to` becomes zeros. */
+static void turn(const float *from, int64_t from_row, int64_t rows, int64_t columns, float *to,
+                 int64_t to_row) {
+  if (rows >= RILLE_LANES && columns >= RILLE_LANES) {
+    rille_simd()->transpose(from, from_row, to, to_row);
+    return;
   }
-  return to;
+  float padded[RILLE_LANES * RILLE_LANES] = {0};
+  rille_simd()->copy_rows(from, from_row, padded, RILLE_LANES, rille_min(rows, RILLE_LANES),
+                          rille_min(columns, RILLE_LANES));
+  rille_simd()->transpose(padded, RILLE_LANES, to, to_row);
 }
 
-static void run_block(const matmul *job, block at, block next, int thread) {
-  const rille_product *whole = job->whole;
-  const float *start = at.step > 0 ? whole->c : whole->start;
-  rille_product product = *whole;
-  product.rows = at.rows;
-  product.depth = at.depth;
-  product.a = job->weight != NULL ? gather_weight(job, at, thread)
-                                  : whole->a + at.row * whole->a_row + at.step;
-  product.a_row = job->weight != NULL ? gathered_row(job) : whole->a_row;
-  product.start_row = at.step > 0 ? whole->c_row : whole->start_row;
-  const int64_t groups = rille_parts(at.end - at.first, job->width);
-  for (int64_t group = 0; group < groups; group++) {
-    const int64_t panel = at.first + group * job->width;
-    product.panels = rille_min(job->width, at.end - panel);
-    product.b =
-        (const char *)whole->b + (panel * whole->b_panel + at.step * RILLE_LANES) * b_size(whole);
-    product.c = whole->c + panel * whole->c_panel + at.row * whole->c_row;
-    product.start =
-        start == NULL ? NULL : start + panel * whole->c_panel + at.row * product.start_row;
-    const bool is_last = group + 1 == groups;
-    product.ahead[0] =
-        is_last ? panels_of_b(job, next, next.first) : panels_of_b(job, at, panel + job->width);
-    if (!(PF & 1))
-      product.ahead[0].pieces = 0;
-    product.ahead[1].pieces = 0;
-    if (job->weight != NULL) {
-      if (PF & 2)
-        product.ahead[1] = share_of_weight(job, next, groups, group);
-    } else if (whole->c_row == RILLE_LANES && !is_last && (PF & 4)) {
-      product.ahead[1] = pieces_of(product.c, sizeof(float), job->width * whole->c_panel,
-                                   job->width, at.rows * RILLE_LANES, whole->c_panel);
+static void fetch_a(const stage *job, int64_t row, int64_t rows, float *to) {
+  const rille_matmul *whole = job->whole;
+  if (!whole->a_is_turned) {
+    rille_simd()->copy_rows(whole->a + row * whole->depth + job->step, whole->depth, to, job->a_row,
+                            rows, job->depth);
+    return;
+  }
+  for (int64_t step = 0; step < job->depth; step += RILLE_LANES) {
+    const float *from = whole->a + (job->step + step) * whole->rows + row;
+    for (int64_t r = 0; r < rows; r += RILLE_LANES) {
+      turn(from + r, whole->rows, job->depth - step, whole->rows - row - r,
+           to + r * job->a_row + step, job->a_row);
     }
-    rille_simd()->multiply(&product);
+  }
+}
+
+static rille_ahead pieces_of(const void *base, int64_t size, int64_t offset, int64_t pieces,
+                             int64_t count, int64_t stride) {
+  return (rille_ahead){(const char *)base + offset * size, count > 0 ? pieces : 0, count * size,
+                       stride * size};
+}
+
+/* Where `columns` of B, from `column` on, lie. */
+static rille_ahead place_of_b(const stage *job, int64_t column, int64_t columns) {
+  const rille_matmul *whole = job->whole;
+  const int64_t size = b_size(whole);
+  columns = rille_min(columns, whole->columns - column);
+  switch (whole->b_layout) {
+  case RILLE_B_PANELS:
+    return pieces_of(whole->b, size, column * whole->depth + job->step * RILLE_LANES,
+                     rille_parts(columns, RILLE_LANES), job->depth * RILLE_LANES,
+                     whole->depth * RILLE_LANES);
+  case RILLE_B_TURNED:
+    return pieces_of(whole->b, size, job->step * whole->columns + column * RILLE_LANES,
+                     rille_parts(job->depth, RILLE_LANES), columns * RILLE_LANES,
+                     whole->columns * RILLE_LANES);
+  default:
+    return pieces_of(whole->b, size, job->step * whole->columns + column, job->depth, columns,
+                     whole->columns);
+  }
+}
+
+/* Makes one panel [depth][16] of B. */
+static void fetch_b(const stage *job, int64_t column, float *to) {
+  const rille_matmul *whole = job->whole;
+  const rille_ahead place = place_of_b(job, column, RILLE_LANES);
+  const int64_t columns = rille_min(RILLE_LANES, whole->columns - column);
+  if (whole->b_layout == RILLE_B_ROW_MAJOR) {
+    rille_simd()->copy_rows(place.start, whole->columns, to, RILLE_LANES, job->depth, columns);
+    return;
+  }
+  for (int64_t piece = 0; piece < place.pieces; piece++) {
+    const void *from = (const char *)place.start + piece * place.stride;
+    float wide[RILLE_LANES * RILLE_LANES];
+    if (whole->b_is_bf16) {
+      rille_simd()->widen(from, wide, columns * RILLE_LANES);
+      from = wide;
+    }
+    turn(from, RILLE_LANES, columns, RILLE_LANES, to + piece * RILLE_LANES * RILLE_LANES,
+         RILLE_LANES);
   }
 }
 
 static void run_task(void *context, int64_t index, int thread) {
-  const matmul *job = context;
-  const int64_t groups = rille_parts(job->whole->panels, job->width);
-  const int64_t across = index / job->row_ranges;
-  const int64_t down = index % job->row_ranges;
-  const int64_t end = rille_min(rille_cut(job->row_blocks, job->row_ranges, down + 1) * job->rows,
-                                job->whole->rows);
-  block at = {.first = rille_cut(groups, job->panel_ranges, across) * job->width,
-              .end = rille_min(rille_cut(groups, job->panel_ranges, across + 1) * job->width,
-                               job->whole->panels)};
-  at = block_at(job, at, rille_cut(job->row_blocks, job->row_ranges, down) * job->rows, 0);
-  while (at.row < end) {
-    block next = block_after(job, at);
-    next.rows = next.row < end ? next.rows : 0;
-    run_block(job, at, next, thread);
-    at = next;
+  const stage *job = context;
+  const rille_matmul *whole = job->whole;
+  workspace *own = &job->workspaces[thread];
+  const int64_t row = index / job->groups * job->rows;
+  const int64_t panel = index % job->groups * job->width;
+  const int64_t panels = rille_parts(whole->columns, RILLE_LANES);
+  const bool continues = job->step > 0;
+  rille_product product = {.rows = rille_min(job->rows, whole->rows - row),
+                           .panels = rille_min(job->width, panels - panel),
+                           .depth = job->depth,
+                           .a = own->a,
+                           .a_row = job->a_row,
+                           .a_step = 1,
+                           .b = own->b,
+                           .b_panel = rille_round_up(job->depth, RILLE_LANES) * RILLE_LANES,
+                           .b_step = RILLE_LANES,
+                           .c = whole->c + row * whole->c_row + panel * whole->c_panel,
+                           .c_row = whole->c_row,
+                           .c_panel = whole->c_panel,
+                           .start_row = continues ? whole->c_row : whole->start_row};
+  if (continues || whole->start != NULL) {
+    product.start =
+        (continues ? whole->c : whole->start) + row * product.start_row + panel * whole->c_panel;
   }
+  if (job->a_row == 0) {
+    product.a = whole->a + row * whole->depth;
+    product.a_row = whole->depth;
+  } else if (own->row != row) {
+    own->row = row;
+    fetch_a(job, row, product.rows, own->a);
+  }
+  if (whole->b_layout == RILLE_B_PANELS) {
+    product.b = place_of_b(job, panel * RILLE_LANES, 0).start;
+    product.b_panel = whole->depth * RILLE_LANES;
+    product.b_is_bf16 = whole->b_is_bf16;
+  }
+  for (int64_t p = 0; p < product.panels && whole->b_layout != RILLE_B_PANELS; p++) {
+    fetch_b(job, (panel + p) * RILLE_LANES, own->b + p * product.b_panel);
+  }
+  const int64_t next = (panel + product.panels) % panels;
+  if (PF & 1)
+    if (next > 0 || row + product.rows < whole->rows) {
+      product.ahead[0] = place_of_b(job, next * RILLE_LANES, job->width * RILLE_LANES);
+    }
+  const int64_t c_at = row * whole->c_row + next * whole->c_panel;
+  if (next > 0 && whole->c_row == RILLE_LANES) {
+    if (PF & 2)
+      product.ahead[1] = pieces_of(whole->c, sizeof(float), c_at, job->width,
+                                   product.rows * RILLE_LANES, whole->c_panel);
+  } else if (next > 0 && (PF & 4)) {
+    product.ahead[1] = pieces_of(whole->c, sizeof(float), c_at, product.rows,
+                                 job->width * RILLE_LANES, whole->c_row);
+  }
+  rille_simd()->multiply(&product);
 }
 
 /* The size of nearly equal parts of at most about `limit`, in whole multiples. */
@@ -146,47 +167,38 @@ static int64_t even_size(int64_t total, int64_t limit, int64_t multiple) {
   return rille_round_up(rille_parts(total, rille_parts(total, rille_max(limit, 1))), multiple);
 }
 
-void rille_matmul(const rille_product *whole, const rille_tensor *weight, rille_scratch *scratch) {
-  if (BLOCK_FLOATS == 0) {
-    BLOCK_FLOATS = knob("BF", 49152);
-    LONGEST_DEPTH = knob("LD", 768);
-    TASKS_PER_THREAD = knob("TT", 8);
-    SMALLEST_TASK = knob("ST", 100000);
-    WEIGHT_ROWS = knob("WR", 48);
-    PF = knob("PF", 7);
-    WD = knob("WD", 576);
-    TF = knob("TF", 1);
-  }
-  if (whole->rows == 0 || whole->panels == 0) {
+void rille_matmul_run(const rille_matmul *whole, rille_scratch *scratch) {
+  if (whole->rows == 0 || whole->columns == 0) {
     return;
   }
-  matmul job = {.whole = whole, .weight = weight};
-  job.depth = even_size(whole->depth,
-                        weight != NULL ? WD : rille_max(LONGEST_DEPTH, BLOCK_FLOATS / whole->rows),
-                        RILLE_LANES);
-  job.rows = even_size(whole->rows, weight != NULL ? WEIGHT_ROWS : BLOCK_FLOATS / job.depth,
-                       RILLE_TILE_ROWS);
-  job.row_blocks = rille_parts(whole->rows, job.rows);
+  const int64_t deepest = whole->b_layout == RILLE_B_PANELS
+                              ? rille_max(LONGEST_DEPTH, BLOCK_FLOATS / whole->rows)
+                              : LONGEST_DEPTH;
+  const int64_t depth = even_size(whole->depth, deepest, RILLE_LANES);
+  stage job = {.whole = whole,
+               .rows = even_size(whole->rows, BLOCK_FLOATS / depth, RILLE_TILE_ROWS)};
   job.width = rille_min(RILLE_TILE_PANELS,
                         rille_simd()->accumulators / rille_min(whole->rows, RILLE_TILE_ROWS));
-  /* Reading B costs as much as several rows of arithmetic, however few rows there are. */
-  const int64_t work = rille_max(whole->rows, 8) * whole->panels * whole->depth;
-  const int64_t threads = rille_threads();
-  const int64_t tasks =
-      threads * rille_max(1, rille_min(TASKS_PER_THREAD, work / SMALLEST_TASK / threads));
-  /* Rows are shared out first, since tasks with the same rows each fetch them. */
-  job.row_ranges =
-      rille_min(job.row_blocks, weight != NULL && whole->panels < 16 ? threads : tasks);
-  job.row_ranges =
-      job.row_blocks % threads == 0 || job.row_blocks >= tasks ? job.row_ranges : job.row_blocks;
-  const bool is_even = job.row_ranges % threads == 0 && (weight != NULL || TF);
-  job.panel_ranges =
-      rille_min(rille_parts(whole->panels, job.width),
-                is_even ? 1 : rille_round_up(rille_parts(tasks, job.row_ranges), threads));
-  if (weight != NULL) {
-    job.gathered = rille_scratch_floats(scratch, threads * job.rows * gathered_row(&job));
+  job.groups = rille_parts(whole->columns, job.width * RILLE_LANES);
+  if (whole->a_is_turned || depth < whole->depth) {
+    job.a_row = (depth / RILLE_LANES | 1) * RILLE_LANES; /* odd, so that rows use all cache sets */
   }
-  if (scratch->status == RILLE_OK) {
-    rille_parallel(job.row_ranges * job.panel_ranges, run_task, &job);
+  const int threads = rille_threads();
+  const int64_t a_floats = rille_round_up(job.rows, RILLE_LANES) * job.a_row;
+  const int64_t floats =
+      a_floats + (whole->b_layout == RILLE_B_PANELS ? 0 : job.width * depth * RILLE_LANES);
+  float *memory = rille_scratch_floats(scratch, threads * floats);
+  job.workspaces = rille_scratch_take(scratch, threads, sizeof(workspace));
+  const int64_t tasks = rille_parts(whole->rows, job.rows) * job.groups;
+  const bool is_small =
+      rille_max(whole->rows, RILLE_TILE_ROWS) * whole->columns / RILLE_LANES * depth < SMALLEST_JOB;
+  while (scratch->status == RILLE_OK && (job.step == 0 || job.step < whole->depth)) {
+    job.depth = rille_min(depth, whole->depth - job.step);
+    for (int thread = 0; thread < threads; thread++) {
+      job.workspaces[thread] =
+          (workspace){-1, memory + thread * floats, memory + thread * floats + a_floats};
+    }
+    (is_small ? rille_serial : rille_parallel)(tasks, run_task, &job);
+    job.step += depth;
   }
 }

@@ -68,17 +68,12 @@ rille_status rille_cpu_quantize_weight(const rille_call *call) {
   return RILLE_OK;
 }
 
-enum {
-  BLOCK_ROWS = 96,
-  BLOCK_PANELS = 8,
-  BLOCK_COLUMNS = BLOCK_PANELS * RILLE_LANES,
-  TASKS_PER_THREAD = 2
-};
+enum { BLOCK_ROWS = 96, BLOCK_COLUMNS = 2 * RILLE_LANES };
 
 typedef struct quantized_product {
   const rille_quantized_args *args;
   int64_t rows, inputs, padded; /* of x */
-  int64_t panels, ranges;
+  int64_t ranges;               /* of columns */
   int16_t *x;
   float *steps; /* by row of x */
 } quantized_product;
@@ -93,36 +88,30 @@ static void quantize_rows(void *context, int64_t begin, int64_t end) {
   }
 }
 
-static void multiply_range(void *context, int64_t index, int thread) {
+static void multiply_block(void *context, int64_t index, int thread) {
   (void)thread;
   const quantized_product *job = context;
   const int64_t outputs = rille_elements(&job->args->scales);
-  const int64_t first_row = index / job->ranges * BLOCK_ROWS;
-  const int64_t end = rille_cut(job->panels, job->ranges, index % job->ranges + 1);
-  const float *scales = rille_floats(&job->args->scales);
-  const float *bias = rille_floats(&job->args->bias);
-  float *y = rille_floats(&job->args->y);
+  const int64_t row = index / job->ranges * BLOCK_ROWS;
+  const int64_t column = index % job->ranges * BLOCK_COLUMNS;
+  const int64_t columns = rille_min(BLOCK_COLUMNS, outputs - column);
   _Alignas(64) float sums[BLOCK_ROWS * BLOCK_COLUMNS];
-  for (int64_t panel = rille_cut(job->panels, job->ranges, index % job->ranges); panel < end;
-       panel += BLOCK_PANELS) {
-    const int64_t column = panel * RILLE_LANES;
-    const rille_whole_product block = {.rows = rille_min(BLOCK_ROWS, job->rows - first_row),
-                                       .panels = rille_min(BLOCK_PANELS, end - panel),
-                                       .pairs = job->padded / 2,
-                                       .a = job->x + first_row * job->padded,
-                                       .b = (const int8_t *)rille_data(&job->args->codes) +
-                                            column * job->padded,
-                                       .c = sums,
-                                       .c_row = BLOCK_COLUMNS};
-    rille_simd()->multiply_whole(&block);
-    const int64_t count = rille_min(block.panels * RILLE_LANES, outputs - column);
-    for (int64_t r = 0; r < block.rows; r++) {
-      float *to = y + (first_row + r) * outputs + column;
-      rille_simd()->normalize(sums + r * BLOCK_COLUMNS, job->steps[first_row + r], scales + column,
-                              to, count);
-      if (bias != NULL) {
-        rille_simd()->add_scaled(bias + column, 1, to, count);
-      }
+  const rille_whole_product block = {.rows = rille_min(BLOCK_ROWS, job->rows - row),
+                                     .panels = rille_parts(columns, RILLE_LANES),
+                                     .pairs = job->padded / 2,
+                                     .a = job->x + row * job->padded,
+                                     .b = (const int8_t *)rille_data(&job->args->codes) +
+                                          column * job->padded,
+                                     .c = sums,
+                                     .c_row = BLOCK_COLUMNS};
+  rille_simd()->multiply_whole(&block);
+  const float *scales = rille_floats(&job->args->scales) + column;
+  const float *bias = rille_floats(&job->args->bias);
+  float *y = rille_floats(&job->args->y) + row * outputs + column;
+  for (int64_t r = 0; r < block.rows; r++, y += outputs) {
+    rille_simd()->normalize(sums + r * BLOCK_COLUMNS, job->steps[row + r], scales, y, columns);
+    if (bias != NULL) {
+      rille_simd()->add_scaled(bias + column, 1, y, columns);
     }
   }
 }
@@ -132,16 +121,14 @@ rille_status rille_cpu_linear_quantized(const rille_call *call) {
   quantized_product job = {.args = args,
                            .rows = rille_rows(&args->x),
                            .inputs = rille_columns(&args->x),
-                           .padded = args->codes.shape[1],
-                           .panels = args->codes.shape[0] / RILLE_LANES};
-  job.ranges = rille_min(job.panels, (int64_t)rille_threads() *
-                                         (job.rows > RILLE_TILE_ROWS ? TASKS_PER_THREAD : 1));
+                           .padded = args->codes.shape[1]};
+  job.ranges = rille_parts(args->codes.shape[0], BLOCK_COLUMNS);
   rille_scratch scratch = {.call = call};
   job.x = rille_scratch_take(&scratch, job.rows * job.padded, sizeof(int16_t));
   job.steps = rille_scratch_floats(&scratch, job.rows);
   if (scratch.status == RILLE_OK) {
     rille_parallel_ranges(job.rows, job.inputs, quantize_rows, &job);
-    rille_parallel(rille_parts(job.rows, BLOCK_ROWS) * job.ranges, multiply_range, &job);
+    rille_parallel(rille_parts(job.rows, BLOCK_ROWS) * job.ranges, multiply_block, &job);
   }
   return rille_scratch_release(&scratch);
 }

@@ -102,8 +102,8 @@ static rille_ahead prefetch_of(const rille_query_block *block, const rille_pages
                                const rille_piece *piece) {
   const int64_t slots =
       pages->is_turned ? rille_round_up(piece->keys, RILLE_PAGE_TOKENS) : piece->keys;
-  return (rille_ahead){(uintptr_t)keys_of(block, pages, piece), 1,
-                       slots * pages->row * (int64_t)sizeof(float), 0};
+  return (rille_ahead){keys_of(block, pages, piece), 1, slots * pages->row * (int64_t)sizeof(float),
+                       0};
 }
 
 /* A partly full page writes scores past its piece. The query's next piece, or the mask, replaces

@@ -4,9 +4,16 @@
 #include "device/cpu/simd/multiply_whole.h"
 #include <math.h>
 
-static void spread(const void *from, bool is_bf16, float *to, int64_t to_row, int64_t rows) {
-  for (int64_t r = 0; r < rows; r++) {
-    store(to + r * to_row, load_either(from, r * RILLE_LANES, is_bf16));
+static void copy_rows(const float *from, int64_t from_row, float *to, int64_t to_row, int64_t rows,
+                      int64_t columns) {
+  for (int64_t r = 0; r < rows; r++, from += from_row, to += to_row) {
+    EACH_VECTOR(columns, { store(to + i, load_some(from + i, some)); });
+  }
+}
+
+static void widen(const uint16_t *bf16, float *to, int64_t count) {
+  for (int64_t i = 0; i < count; i += RILLE_LANES) {
+    store(to + i, load_bf16(bf16 + i));
   }
 }
 
@@ -197,7 +204,8 @@ const rille_routines ROUTINES = {
     .multiply = multiply,
     .multiply_whole = multiply_whole,
     .quantize = quantize,
-    .spread = spread,
+    .copy_rows = copy_rows,
+    .widen = widen,
     .transpose = transpose,
     .exercise = exercise,
     .dot = dot,

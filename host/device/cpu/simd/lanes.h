@@ -17,12 +17,14 @@ typedef struct lanes {
 
 typedef part unaligned_part __attribute__((aligned(4), may_alias));
 
-/* Registers hold a vector's parts, and a tile's sums, only if every loop over them is unrolled.
- * The plain set has too many parts for that. */
-#if PART_LANES > 1
+/* Registers hold a vector's parts, and a tile's sums, only if every loop over them is unrolled. The
+ * plain set has too many parts for that, and a sanitizer would take minutes to compile it. */
+#if PART_LANES > 1 && !defined(__SANITIZE_ADDRESS__)
+#define UNROLLS 1
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #else
+#define UNROLLS 0
 #define INLINE static inline
 #define UNROLLED
 #endif
@@ -68,6 +70,20 @@ INLINE lanes as_exponent(lanes a) {
 /** a * b + c, rounded once. */
 INLINE lanes fused(lanes a, lanes b, lanes c) {
   BY_PARTS(part_fma(a.parts[p], b.parts[p], c.parts[p]));
+}
+
+/** sum += a * b. On x86 the instruction is spelt out: left to itself, the compiler reorders an
+ *  unrolled tile, and moves its sums about, until it runs out of registers. */
+INLINE void accumulate(lanes a, lanes b, lanes *sum) {
+#if UNROLLS && defined(__x86_64__)
+  UNROLLED for (int p = 0; p < PARTS; p++) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0"
+                     : "+v"(sum->parts[p])
+                     : "v"(a.parts[p]), "v"(b.parts[p]));
+  }
+#else
+  *sum = fused(a, b, *sum);
+#endif
 }
 
 INLINE lanes if_at_least(lanes x, lanes floor, lanes value) {

@@ -6,7 +6,7 @@
 
 /* A tile stops to prefetch after this many steps along depth, a few lines at a time: a long burst
  * would fill the processor's queue of misses and stall the arithmetic. */
-enum { STRETCH = 32, LINE = 64 };
+enum { STRETCH = 32, UNROLLED_STEPS = 4, LINE = 64 };
 
 typedef struct fetcher {
   uintptr_t at, piece_end;
@@ -31,12 +31,35 @@ INLINE void fetch_some(fetcher *from) {
   from->at = at;
 }
 
-INLINE void tile(const int rows, const int panels, const bool b_is_bf16, const rille_product *whole,
+/* With the steps known, a loop's addresses cost almost no instructions. */
+typedef enum form { ANY_STEPS, PANELS, BF16_PANELS, FORMS } form;
+
+typedef struct operands {
+  const float *a;
+  const char *b;
+  int64_t a_row, a_step, b_panel, b_step; /* b_step counts bytes */
+} operands;
+
+INLINE void take_steps(const int steps, const int rows, const int panels, const form kind,
+                       operands *at, lanes sums[RILLE_TILE_ROWS][RILLE_TILE_PANELS]) {
+  UNROLLED for (int step = 0; step < steps; step++) {
+    lanes across[RILLE_TILE_PANELS];
+    UNROLLED for (int p = 0; p < panels; p++) {
+      across[p] = load_either(at->b, p * at->b_panel, kind == BF16_PANELS);
+    }
+    UNROLLED for (int r = 0; r < rows; r++) {
+      const lanes down = all(at->a[r * at->a_row]);
+      UNROLLED for (int p = 0; p < panels; p++) {
+        accumulate(down, across[p], &sums[r][p]);
+      }
+    }
+    at->a += at->a_step;
+    at->b += at->b_step;
+  }
+}
+
+INLINE void tile(const int rows, const int panels, const form kind, const rille_product *whole,
                  int64_t row, int64_t panel, fetcher fetchers[2]) {
-  const int64_t a_row = whole->a_row;
-  const int64_t a_step = whole->a_step;
-  const int64_t b_panel = whole->b_panel;
-  const int64_t b_step = whole->b_step;
   lanes sums[RILLE_TILE_ROWS][RILLE_TILE_PANELS];
   UNROLLED for (int r = 0; r < rows; r++) {
     UNROLLED for (int p = 0; p < panels; p++) {
@@ -44,27 +67,27 @@ INLINE void tile(const int rows, const int panels, const bool b_is_bf16, const r
       sums[r][p] = whole->start == NULL ? all(0) : load(whole->start + at);
     }
   }
-  const float *a = whole->a + row * a_row;
-  const int64_t b_size = b_is_bf16 ? sizeof(uint16_t) : sizeof(float);
-  const char *b = (const char *)whole->b + panel * b_panel * b_size;
-  for (int64_t left = whole->depth; left > 0; left -= STRETCH) {
+  const int64_t b_size = kind == BF16_PANELS ? sizeof(uint16_t) : sizeof(float);
+  operands at = {whole->a + row * whole->a_row,
+                 (const char *)whole->b + panel * whole->b_panel * b_size,
+                 whole->a_row,
+                 kind == ANY_STEPS ? whole->a_step : 1,
+                 whole->b_panel,
+                 (kind == ANY_STEPS ? whole->b_step : RILLE_LANES) * b_size};
+  int64_t left = whole->depth;
+  while (left > 0) {
     fetch_some(&fetchers[0]);
     fetch_some(&fetchers[1]);
-    int64_t steps = rille_min(left, STRETCH);
-    do {
-      lanes across[RILLE_TILE_PANELS];
-      UNROLLED for (int p = 0; p < panels; p++) {
-        across[p] = load_either(b, p * b_panel, b_is_bf16);
+    if (kind != ANY_STEPS && left >= STRETCH) {
+      _Pragma("GCC unroll 1") for (int turn = 0; turn < STRETCH / UNROLLED_STEPS; turn++) {
+        take_steps(UNROLLED_STEPS, rows, panels, kind, &at, sums);
       }
-      UNROLLED for (int r = 0; r < rows; r++) {
-        const lanes down = all(a[r * a_row]);
-        UNROLLED for (int p = 0; p < panels; p++) {
-          sums[r][p] = fused(down, across[p], sums[r][p]);
-        }
+    } else {
+      for (int64_t steps = rille_min(left, STRETCH); steps > 0; steps--) {
+        take_steps(1, rows, panels, kind, &at, sums);
       }
-      a += a_step;
-      b += b_step * b_size;
-    } while (--steps > 0);
+    }
+    left -= STRETCH;
   }
   float *c = whole->c + row * whole->c_row + panel * whole->c_panel;
   const int64_t c_row = whole->c_row;
@@ -76,28 +99,37 @@ INLINE void tile(const int rows, const int panels, const bool b_is_bf16, const r
   }
 }
 
+#if UNROLLS
 typedef void tile_function(const rille_product *whole, int64_t row, int64_t panel,
                            fetcher fetchers[2]);
 
-/* A function for each shape and type, so that each gets all the registers. */
-#define TILE_OF(type, rows, panels, b_is_bf16)                                                     \
-  static void type##_tile_##rows##_##panels(const rille_product *whole, int64_t row,               \
-                                            int64_t panel, fetcher fetchers[2]) {                  \
+/* A function for each shape and form, so that each gets all the registers. */
+#define TILE(rows, panels, kind)                                                                   \
+  static void tile_##rows##_##panels##_##kind(const rille_product *whole, int64_t row,             \
+                                              int64_t panel, fetcher fetchers[2]) {                \
     if ((rows) * (panels) <= ACCUMULATORS) {                                                       \
-      tile(rows, panels, b_is_bf16, whole, row, panel, fetchers);                                  \
+      tile(rows, panels, kind, whole, row, panel, fetchers);                                       \
     }                                                                                              \
   }
-#define TILE(rows, panels) TILE_OF(f32, rows, panels, false) TILE_OF(bf16, rows, panels, true)
-#define TILE_ENTRY(rows, panels)                                                                   \
-  [(rows)-1][(panels)-1] = {f32_tile_##rows##_##panels, bf16_tile_##rows##_##panels},
-#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 3) X(rows, 4)
-#define EACH_SHAPE(X)                                                                              \
+#define TILE_ENTRY(rows, panels, kind)                                                             \
+  [(rows)-1][(panels)-1][kind] = tile_##rows##_##panels##_##kind,
+#define EACH_FORM(X, rows, panels)                                                                 \
+  X(rows, panels, ANY_STEPS) X(rows, panels, PANELS) X(rows, panels, BF16_PANELS)
+#define EACH_WIDTH(X, rows)                                                                        \
+  EACH_FORM(X, rows, 1) EACH_FORM(X, rows, 2) EACH_FORM(X, rows, 3) EACH_FORM(X, rows, 4)
+#define EACH_TILE(X)                                                                               \
   EACH_WIDTH(X, 1)                                                                                 \
   EACH_WIDTH(X, 2) EACH_WIDTH(X, 3) EACH_WIDTH(X, 4) EACH_WIDTH(X, 5) EACH_WIDTH(X, 6)
 
-EACH_SHAPE(TILE)
+EACH_TILE(TILE)
 
-static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][2] = {EACH_SHAPE(TILE_ENTRY)};
+static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][FORMS] = {
+    EACH_TILE(TILE_ENTRY)};
+
+#define RUN_TILE(rows, panels, kind, ...) tiles[(rows)-1][(panels)-1][kind](__VA_ARGS__)
+#else
+#define RUN_TILE(rows, panels, ...) tile((int)(rows), (int)(panels), __VA_ARGS__)
+#endif
 
 /* Rows go in nearly equal strips: 16 as 6, 5 and 5, since 4 would leave the multipliers idle. */
 static void multiply(const rille_product *whole) {
@@ -108,10 +140,13 @@ static void multiply(const rille_product *whole) {
   const int64_t low = whole->rows / strips;
   const int64_t taller = whole->rows % strips;
   const int64_t width = rille_min(RILLE_TILE_PANELS, ACCUMULATORS / (low + (taller > 0)));
+  const bool has_unit_steps = whole->a_step == 1 && whole->b_step == RILLE_LANES;
+  const form kind = has_unit_steps ? PANELS + whole->b_is_bf16 : ANY_STEPS;
   fetcher fetchers[2];
   for (int i = 0; i < 2; i++) {
     const rille_ahead ahead = whole->ahead[i];
-    fetchers[i] = (fetcher){ahead.start, ahead.start + (uintptr_t)ahead.bytes, ahead, 0};
+    fetchers[i] = (fetcher){(uintptr_t)ahead.start, (uintptr_t)ahead.start + (uintptr_t)ahead.bytes,
+                            ahead, 0};
     if (ahead.pieces > 0) {
       const int64_t stops =
           strips * rille_parts(whole->panels, width) * rille_parts(whole->depth, STRETCH);
@@ -123,7 +158,7 @@ static void multiply(const rille_product *whole) {
     const int64_t panels = rille_min(width, whole->panels - panel);
     for (int64_t strip = 0, row = 0; strip < strips; strip++) {
       const int64_t rows = low + (strip < taller);
-      tiles[rows - 1][panels - 1][whole->b_is_bf16](whole, row, panel, fetchers);
+      RUN_TILE(rows, panels, kind, whole, row, panel, fetchers);
       row += rows;
     }
   }

@@ -53,10 +53,21 @@ INLINE void whole_tile(const int rows, const rille_whole_product *whole, const i
   }
 }
 
-#define WHOLE_TILE(height)                                                                         \
-  case height:                                                                                     \
-    whole_tile(height, whole, a, b, c, ahead, ahead_step);                                         \
-    break;
+typedef void whole_tile_function(const rille_whole_product *whole, const int16_t *a,
+                                 const int8_t *b, float *c, uintptr_t ahead, uintptr_t ahead_step);
+
+#define WHOLE_TILE(rows)                                                                           \
+  static void whole_tile_##rows(const rille_whole_product *whole, const int16_t *a,                \
+                                const int8_t *b, float *c, uintptr_t ahead,                        \
+                                uintptr_t ahead_step) {                                            \
+    whole_tile(rows, whole, a, b, c, ahead, ahead_step);                                           \
+  }
+#define WHOLE_TILE_ENTRY(rows) whole_tile_##rows,
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+
+EACH_HEIGHT(WHOLE_TILE)
+
+static whole_tile_function *const whole_tiles[RILLE_TILE_ROWS] = {EACH_HEIGHT(WHOLE_TILE_ENTRY)};
 
 static void multiply_whole(const rille_whole_product *whole) {
   const int64_t strips = rille_parts(whole->rows, RILLE_TILE_ROWS);
@@ -69,10 +80,8 @@ static void multiply_whole(const rille_whole_product *whole) {
       const int64_t row = rille_cut(whole->rows, strips, strip);
       const int16_t *a = whole->a + row * 2 * whole->pairs;
       float *c = whole->c + row * whole->c_row + panel * RILLE_LANES;
-      switch (rille_cut(whole->rows, strips, strip + 1) - row) {
-        WHOLE_TILE(1)
-        WHOLE_TILE(2) WHOLE_TILE(3) WHOLE_TILE(4) WHOLE_TILE(5) WHOLE_TILE(6) default : break;
-      }
+      const int64_t rows = rille_cut(whole->rows, strips, strip + 1) - row;
+      whole_tiles[rows - 1](whole, a, b, c, ahead, ahead_step);
     }
   }
 }

@@ -10,7 +10,7 @@ enum { RILLE_LANES = 16, RILLE_TILE_ROWS = 6, RILLE_TILE_PANELS = 4 };
 
 /** Memory to bring into the cache while a product runs: pieces of `bytes`, `stride` apart. */
 typedef struct rille_ahead {
-  uintptr_t start;
+  const void *start;
   int64_t pieces, bytes, stride;
 } rille_ahead;
 
@@ -22,7 +22,7 @@ typedef struct rille_product {
   const float *a;
   int64_t a_row, a_step;
   const void *b;
-  bool b_is_bf16;
+  bool b_is_bf16; /* only with an a_step of 1 and a b_step of 16 */
   int64_t b_panel, b_step;
   float *c;
   int64_t c_row, c_panel;
@@ -60,8 +60,11 @@ typedef struct rille_routines {
   void (*multiply_whole)(const rille_whole_product *product);
   /** Gives the step that x is in whole multiples of, after rounding to 16 bits. */
   float (*quantize)(const float *x, int16_t *to, int64_t count);
-  /** Copies rows of 16, f32 or bf16, from adjacent places to places `to_row` apart. */
-  void (*spread)(const void *from, bool is_bf16, float *to, int64_t to_row, int64_t rows);
+  /** Copies `columns` floats of each row, and fills the last vector of each with zeros. */
+  void (*copy_rows)(const float *from, int64_t from_row, float *to, int64_t to_row, int64_t rows,
+                    int64_t columns);
+  /** `count` is a multiple of 16. */
+  void (*widen)(const uint16_t *bf16, float *to, int64_t count);
   /** Transposes 16 by 16. */
   void (*transpose)(const float *from, int64_t from_row, float *to, int64_t to_row);
   /** Runs `rounds` of fused multiply-adds on registers alone; gives the operations done. */
