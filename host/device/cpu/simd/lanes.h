@@ -26,7 +26,7 @@ typedef part unaligned_part __attribute__((aligned(4), may_alias));
 #else
 #define UNROLLS 0
 #define INLINE static inline
-#define UNROLLED
+#define UNROLLED _Pragma("GCC unroll 1")
 #endif
 
 #define BY_PARTS(expression)                                                                       \
