@@ -13,7 +13,9 @@ events = EventAccumulator(sys.argv[1], tensor_size_guidance={"scalars": 0})
 while True:
     events.Reload()
     series = {
-        tag: [[event.step, make_ndarray(event.tensor_proto).item()] for event in events.Tensors(tag)]
+        tag: [
+            [event.step, make_ndarray(event.tensor_proto).item()] for event in events.Tensors(tag)
+        ]
         for tag in events.Tags()["tensors"]
     }
     print(json.dumps(series), flush=True)
