@@ -22,6 +22,8 @@ local TRAINING_BYTES_A_PARAMETER = 16
 --- Those that load on first use: the file, what needs it, and its Debian package.
 local LIBRARIES = {
   { "libcurl.so.4", "downloading models", "libcurl4" },
+  { "libedit.so.2", "line editing", "libedit2" },
+  { "libzmq.so.5", "rille attach", "libzmq5" },
 }
 
 -- Each check gives what it found, and advice if that is worth a warning. It raises to fail.

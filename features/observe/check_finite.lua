@@ -7,7 +7,7 @@ local LOOKS = { keeps_tensors = false }
 local FINITE, INFINITE, NAN = 0, 1, 2
 
 --- Arguments that may hold unset memory.
-local UNSET = { to = true, key_cache = true, value_cache = true }
+local UNSET = { to = true, into = true, key_cache = true, value_cache = true }
 
 local function grade(value)
   local nans, infinities = value ~= value and 1 or 0, 0

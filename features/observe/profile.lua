@@ -10,16 +10,17 @@ local MOST_EVENTS = 500000
 --- Rows below this share of the step are left out on the terminal.
 local LEAST_SHOWN = 0.005
 
---- For the three linear forms, the place of the weight [N, K] among the arguments.
-local WEIGHT_PLACE = {
-  ["op.linear"] = 2, ["op.linear_input_grad"] = 2, ["op.linear_weight_grad"] = 3,
-}
+--- The families that are not timed as hooks.
+local UNTIMED = { autograd = true, op = true, run = true }
+local OP_TIMERS = "profile (this step's ops)"
 
---- The first argument has M rows of K or N numbers, and the product takes 2MNK operations.
-local function operations(rows, weight)
-  local shape = rows.shape
-  return 2.0 * (rows:numel() // math.max(1, shape[#shape] or 1)) * weight:numel()
-end
+--- A product of M rows with a weight [N, K] takes 2MNK operations.
+local OPERATIONS = {
+  ["op.linear"] = function(x, weight) return 2.0 * x:numel() * #weight end,
+  ["op.linear_input_grad"] = function(y, weight) return 2.0 * y:numel() * weight:size(-1) end,
+  ["op.linear_weight_grad"] = function(y, x) return 2.0 * y:numel() * x:size(-1) end,
+  ["op.linear_quantized"] = function(x, _, scales) return 2.0 * x:numel() * #scales end,
+}
 
 local function row_of(holder, name)
   local row = holder.rows[name]
@@ -50,17 +51,22 @@ local function book(profile, row, started, outer_inside, ...)
   return ...
 end
 
-local function time_everything(hooks, profile)
+--- The function that calls `inner(...)`, and books that in a row.
+local function timer(profile)
   local device = require("rille.device")
   local function finished(...)
     device.synchronize()
     return ...
   end
-  local function timed(row, inner, ...)
+  return function(row, inner, ...)
     local outer_inside = profile.inside
     profile.inside = 0
     return book(profile, row, now(), outer_inside, finished(inner(...)))
   end
+end
+
+local function time_hooks(hooks, profile)
+  local timed = timer(profile)
   hooks:wrap("run.stage", function(inner, name, ...)
     local outer = profile.stage
     local _ <close> = require("rille.cleanup")(function() profile.stage = outer end)
@@ -69,17 +75,30 @@ local function time_everything(hooks, profile)
     return timed(profile.stage, inner, name, ...)
   end, LOOKS)
   for _, name in ipairs(hooks.names()) do
-    local place = WEIGHT_PLACE[name]
-    if name == "autograd.backward" or not (name:find("^run%.") or name:find("^autograd%.")) then
+    if name == "autograd.backward" or not UNTIMED[name:match("^[^.]*")] then
       hooks:wrap(name, function(inner, ...)
-        local row = row_of(profile.stage, name)
-        if place then
-          row.operations = row.operations + operations((...), (select(place, ...)))
-        end
-        return timed(row, inner, ...)
+        return timed(row_of(profile.stage, name), inner, ...)
       end, LOOKS)
     end
   end
+end
+
+--- These timers go inside all other patches, since a call that one of those answers from memory
+--- would count as work done.
+local function time_ops(profile)
+  local timed = timer(profile)
+  rille.hooks.apply(OP_TIMERS, function(hooks)
+    for _, name in ipairs(hooks.names("op")) do
+      hooks:wrap(name, function(inner, ...)
+        local row = row_of(profile.stage, name)
+        row.operations = row.operations + (OPERATIONS[name] and OPERATIONS[name](...) or 0)
+        return timed(row, inner, ...)
+      end, LOOKS)
+    end
+  end)
+  local sets = { table.unpack(rille.hooks.snapshot()) }
+  table.insert(sets, 1, table.remove(sets))
+  rille.hooks.restore(sets)
 end
 
 local function line_of(indent, row, total)
@@ -152,11 +171,13 @@ return rille.feature({
       chosen = chosen or ("%d-%d"):format(step, step + 1)
       if steps.holds(chosen, step) then
         local profile = new_profile()
-        open(function(patcher) time_everything(patcher, profile) end, function(is_finished)
+        open(function(patcher) time_hooks(patcher, profile) end, function(is_finished)
+          hooks.undo(OP_TIMERS)
           if is_finished then
             write(profile, hooks.run)
           end
         end)
+        time_ops(profile)
         profile.started = now()
       end
       return inner(step)

@@ -23,7 +23,7 @@ end
 
 function T.test_traces_only_the_chosen_step_and_changes_no_weight()
   local counter = training.patch([[hooks:wrap("run.stage", function(inner, ...)
-    hooks.run:log("wrappers", #hooks.describe("op.linear").wrappers) return inner(...) end)]])
+    hooks.run:log("wrappers", #hooks.describe("op.erf").wrappers) return inner(...) end)]])
   local out, metrics, messages = training.train("--steps", 3, "--profile-steps", 2, "--feature",
     counter)
   lu.assertTrue(training.result(out) == training.result(training.train("--steps", 3)))
@@ -42,8 +42,7 @@ function T.test_traces_only_the_chosen_step_and_changes_no_weight()
     open[#open + 1], counts[event.name] = event.ts + event.dur, (counts[event.name] or 0) + 1
   end
   lu.assertEquals({ counts["step 2"], counts.rollout, counts["op.adamw"] }, { 1, 1, 20 })
-  lu.assertEquals(counts["op.linear"],
-    rows["rollout/op.linear"].calls + rows["train/op.linear"].calls)
+  lu.assertEquals(counts["op.linear_input_grad"], rows["train/op.linear_input_grad"].calls)
 end
 
 function T.test_own_time_and_speed_follow_from_the_work()
@@ -52,15 +51,20 @@ function T.test_own_time_and_speed_follow_from_the_work()
     local inner = rille.hooks.declare("mine.inner", "", function() sleep(0.06) end)
     local outer = rille.hooks.declare("mine.outer", "", function() sleep(0.02) inner() end)
     local run, layer = rille.run({}), rille.nn.linear(600, 500, { bias = false })
+    rille.hooks.apply("memory", function(hooks)
+      hooks:wrap("op.neg", function(_, x) return x end)
+    end)
     run:loop(function()
       local x = rille.ones(4, 200, 600)
       x.requires_grad = true
       run:stage("wait", outer)
+      run:stage("work", function() return -x end)
       run:stage("work", function() layer(x):sum():backward() end)
     end)]])
   support.succeed({ script, "--out", out, "--steps", 1, "--profile" })
   local rows = rows_of(out .. "/profile/step-000001.txt")
   local outer, inner = rows["wait/mine.outer"], rows["wait/mine.inner"]
+  lu.assertNil(rows["work/op.neg"], "an op that a patch skips did no work")
   lu.assertTrue(outer.own >= 0.02 and inner.own >= 0.06)
   lu.assertAlmostEquals(outer.seconds, outer.own + inner.seconds, 2e-4)
   for _, op in ipairs({ "linear", "linear_input_grad", "linear_weight_grad" }) do
