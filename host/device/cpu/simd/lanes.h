@@ -25,8 +25,8 @@ typedef part unaligned_part __attribute__((aligned(4), may_alias));
 #define UNROLLED _Pragma("GCC unroll 16")
 #else
 #define UNROLLS 0
-#define INLINE static inline
-#define UNROLLED _Pragma("GCC unroll 1")
+#define INLINE static __attribute__((noinline, unused))
+#define UNROLLED
 #endif
 
 #define BY_PARTS(expression)                                                                       \
@@ -79,7 +79,7 @@ INLINE void accumulate(lanes a, lanes b, lanes *sum) {
   UNROLLED for (int p = 0; p < PARTS; p++) {
     __asm__ volatile("vfmadd231ps %2, %1, %0"
                      : "+v"(sum->parts[p])
-                     : "v"(a.parts[p]), "v"(b.parts[p]));
+                     : "v"(a.parts[p]), "vm"(b.parts[p]));
   }
 #else
   *sum = fused(a, b, *sum);

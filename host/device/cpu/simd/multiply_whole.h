@@ -38,6 +38,9 @@ INLINE void whole_tile(const int rows, const rille_whole_product *whole, const i
         const whole_part down = whole_of(pair);
         UNROLLED for (int p = 0; p < PARTS; p++) {
           sums[r][p] = whole_add_products(down, across[p], sums[r][p]);
+#if UNROLLS && defined(__x86_64__)
+          __asm__ volatile("" : "+v"(sums[r][p])); /* as in `accumulate` */
+#endif
         }
       }
       a += 2;
