@@ -19,6 +19,7 @@ local PASSED_ON = {
   { name = "steps", type = "integer", min = 0, help = "Steps of training" },
   { name = "seed", type = "integer", help = "Decides every random choice" },
   { name = "out", metavar = "FOLDER", help = "The run's folder; by default a fresh runs/grpo-N" },
+  { name = "resume", type = "boolean", help = "Continues the run in --out" },
   { name = "offline", type = "boolean", help = "Uses only models in the cache" },
   table.unpack(inputs.device_options),
 }
@@ -31,11 +32,11 @@ local given = rille.command({
 })
 
 --- The mean reward on the held-out rows, as `rille eval` gives it, and their groups.
-local function evaluate(run)
-  local dataset, policy = inputs.dataset(run.options, "test"), run.models.policy
+local function evaluate(run, model)
+  local dataset = inputs.dataset(run.options, "test")
   local summary, all = metrics.summary(), {}
-  local prompts = Prompts.new(dataset, policy.tokenizer, run.options)
-  sampling.each_group(policy, prompts, run.options, function(groups)
+  local prompts = Prompts.new(dataset, model.tokenizer, run.options)
+  sampling.each_group(model, prompts, run.options, function(groups)
     run.reward:score(groups)
     summary:add(groups)
     table.move(groups, 1, #groups, #all + 1, all)
@@ -93,8 +94,9 @@ end
 local before
 rille.hooks.apply("demo", function(hooks)
   hooks:wrap("run.start", function(inner)
+    local run = hooks.run
     terminal.note("A reply earns 1 if it stops in time and its last number is the sum.")
-    before = evaluate(hooks.run)
+    before = evaluate(run, run.step == 0 and run.models.policy or run.origin:reference())
     terminal.note(("held-out reward before training: %.2f"):format(before.reward))
     return inner()
   end)
@@ -104,5 +106,5 @@ _G.arg = flags
 dofile(home .. "/pipelines/grpo.lua")
 
 local run = rille.hooks.run
-print_result(run, before, evaluate(run))
+print_result(run, before, evaluate(run, run.models.policy))
 print_next_steps(run)

@@ -21,6 +21,7 @@ local options = rille.command({
     inputs.device_options,
   },
   hooks = { "model", "op" },
+  check = require("rille.engine.options").check_temperature,
 })
 
 local dataset = inputs.dataset(options)

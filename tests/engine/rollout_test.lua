@@ -174,6 +174,7 @@ end
 
 function T.test_wrong_options_and_prompts_are_named()
   support.raises("has no option max_tokens", first_sample, { max_tokens = 3 })
+  support.raises("temperature must be 0, or from", first_sample, { temperature = 1e-40 })
   support.raises("top_p cannot be 0", first_sample, { top_p = 0 })
   support.raises("stop must be a list", first_sample, { stop = "x" })
   support.raises("stop must be a list", first_sample, { stop = { 1 } })

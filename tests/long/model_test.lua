@@ -51,7 +51,7 @@ function T.test_the_gsm8k_recipe_takes_steps_on_the_real_data()
   local out = support.temp_path()
   support.succeed({ "run", "configs/gsm8k.yaml", "--model", real_model(), "--out", out,
     "--data", support.real_data("gsm8k/train.jsonl"), "--steps", 2, "--prompts-per-step", 1,
-    "--group-size", 4, "--max-new-tokens", 48, "--entropy-coef", 1e-3 })
+    "--group-size", 4, "--max-new-tokens", 48, "--entropy-coef", 1e-3, "--no-reuse-rollout" })
   lu.assertEquals(runs.lines(out .. "/metrics.jsonl", "logprob_gap"), { 0, 0 })
   lu.assertEquals(runs.lines(out .. "/metrics.jsonl", "unscored"), { 0, 0 })
   lu.assertStrContains(runs.lines(out .. "/samples.jsonl", "prompt")[1], "system\nSolve the")

@@ -29,6 +29,11 @@ function T.test_tokenize_matches_transformers_and_heeds_the_prompt_flags()
     support.temp_file(".jinja", "{{ messages[0].content }}{{ mark }}")), "What is 2 + 3?!")
 end
 
+function T.test_a_template_file_may_have_a_bom_and_crlf()
+  local file = support.temp_file(".jinja", "\xef\xbb\xbfQ:\r\n{{ messages[0].content }}\r\n")
+  lu.assertEquals(prompt_text(ROWS, "--chat-template", file), "Q:\nWhat is 2 + 3?")
+end
+
 function T.test_a_rows_own_ids_win_unless_a_column_is_named()
   local data = training.data({ { prompt_ids = { 7, 8 }, prompt = "Hi" } })
   local stdout, log = support.succeed({ "tokenize", "--model", MODEL, "--data", data,
@@ -117,6 +122,7 @@ function T.test_export_takes_a_run_or_a_checkpoint()
   lu.assertTrue(export(run, "--export-dtype", "bf16") == training.result(run))
   lu.assertTrue(export(run .. "/checkpoints/step-000001")
     == training.result(training.train("--steps", 1)))
+  support.refuse({ "generate", "--model", run, "--prompt", "Hi" }, 1, run .. "/model")
   support.refuse({ "export", run, "--out", run }, 2, "already holds something")
   support.refuse({ "export", "tests", "--out", support.temp_path() }, 1, "is not a checkpoint")
 end

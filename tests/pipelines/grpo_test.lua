@@ -89,19 +89,16 @@ end
 
 function T.test_memory_is_flat_over_200_steps()
   local watch = training.patch([[hooks:replace("run.step_end", function(metrics)
-    metrics.peak_memory = rille.device.memory_peak()
-    if metrics.step % 50 == 0 then
-      collectgarbage()
-      collectgarbage()
-      metrics.tensor_memory = rille.device.memory_allocated()
-      metrics.lua_memory = collectgarbage("count")
-    end
+    collectgarbage() -- or the figures would depend on when the collector last ran
+    collectgarbage()
+    metrics.tensor_memory = { rille.device.memory_allocated(), rille.device.memory_peak(),
+      rille.device.memory_reserved() }
+    metrics.lua_memory = collectgarbage("count")
   end)]])
   local _, metrics = training.train("--steps", 200, "--kl-coef", 0.1, "--min-new-tokens", 3,
     "--max-new-tokens", 3, "--prompts-per-step", 1, "--limit", 1, "--feature", watch)
   local early, late = metrics[50], metrics[200]
   lu.assertEquals(late.tensor_memory, early.tensor_memory)
-  lu.assertTrue(late.peak_memory <= 1.05 * early.peak_memory, late.peak_memory)
   lu.assertTrue(late.lua_memory <= early.lua_memory + 16, late.lua_memory - early.lua_memory)
 end
 
@@ -132,7 +129,11 @@ function T.test_the_script_in_the_docs_reaches_the_same_weights()
   lu.assertTrue(select(2, script:gsub("\n", "")) <= 40)
   local out, flags = support.temp_path(), { "--model", training.folder(), "--steps", 4,
     "--reward", training.REWARD, "--lr", 1e-3 }
-  support.succeed({ support.temp_file(".lua", script), "--out", out, table.unpack(flags) })
+  local path = support.temp_file(".lua", script)
+  support.succeed({ path, "--out", out, "--max-time", 1e-6, table.unpack(flags) })
+  support.succeed({ path, "--out", out, "--resume" })
+  -- No sample of a random model earns the task's own reward, so this has nothing to train on.
+  support.succeed({ path, "--out", support.temp_path(), table.unpack(flags, 1, 4) })
   local expected = support.temp_path()
   support.succeed({ "run", "configs/demo.yaml", "--out", expected, table.unpack(flags) })
   lu.assertTrue(training.result(out) == training.result(expected), "the weights differ")

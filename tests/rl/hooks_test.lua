@@ -141,13 +141,21 @@ function T.test_a_loss_term_reaches_a_group_without_spread_through_rl_needs_grad
   local term = wrapping("rl.loss", "batch", "return inner(batch) - batch.logprobs")
   local _, metrics, log = train(term, "--reward", EQUAL_REWARDS)
   lu.assertEquals(metrics[1].grad_norm, 0)
-  lu.assertStrContains(log, "patch rl.needs_gradient too")
+  lu.assertStrContains(log, "rl.needs_gradient skipped them all")
   _, metrics, log = train(term .. replacing("rl.needs_gradient", "", "return true"),
     "--reward", EQUAL_REWARDS)
   lu.assertTrue(metrics[1].grad_norm > 1 and metrics[1].loss > 1)
-  lu.assertNotStrContains(log, "patch rl.needs_gradient too")
+  lu.assertNotStrContains(log, "warning: rl.loss")
   _, metrics = training.train("--reward", EQUAL_REWARDS, "--entropy-coef", 1)
   lu.assertAlmostEquals(metrics[1].loss, -metrics[1].entropy, 1e-5)
+end
+
+function T.test_only_a_patch_that_changes_the_loss_is_warned_of_skipped_groups()
+  local half = replacing("rl.advantage", "", "return { 0, 0, 0, 0, 1, -1, 0, 0 }")
+  lu.assertStrContains(select(3, train(half .. wrapping("rl.loss", "batch",
+    "return inner(batch) - batch.logprobs"))), "patch rl.needs_gradient too")
+  lu.assertNotStrContains(select(3, train(half .. wrapping("rl.loss", "batch",
+    "return inner(batch)"))), "rl.needs_gradient")
 end
 
 -- One group, whose samples have `lengths`, and end with the stop token.

@@ -49,7 +49,7 @@ M.sampling = {
 ---@type rille.OptionGroup
 M.batching = {
   title = "Batching (these change speed and memory, never a sample)",
-  { name = "max_batch", type = "integer", default = 64, min = 1, live = true,
+  { name = "max_batch", type = "integer", default = 64, min = 1, max = 1 << 16, live = true,
     help = "Samples that are decoded together" },
   { name = "prefill_tokens", type = "integer", default = 1024, min = 1, live = true,
     help = "Tokens in one pass of sampling; longer prompts are fed in chunks" },
@@ -72,6 +72,16 @@ function M.from(values)
   return options
 end
 
+--- Refuses a temperature that would take the logits out of the range of f32.
+---@param options { temperature?: number }
+---@return string? problem
+function M.check_temperature(options)
+  local temperature = options.temperature
+  if temperature ~= 0 and (temperature < 1e-20 or temperature > 1e20) then
+    return ("--temperature must be 0, or from 1e-20 to 1e20, not %g"):format(temperature)
+  end
+end
+
 --- Refuses options that do not go together.
 ---@param options rille.GenerateOptions
 ---@return string? problem
@@ -85,6 +95,7 @@ function M.check(options)
       return "--stop needs some text"
     end
   end
+  return M.check_temperature(options)
 end
 
 local function check_list(name, list)

@@ -49,6 +49,16 @@ local function family_of(config)
   return (require("rille.models.families." .. found))
 end
 
+local function config_in(folder)
+  local path = folder .. "/config.json"
+  for _, inner in ipairs(fs.exists(path) and {} or { "model", "policy" }) do
+    if fs.exists(("%s/%s/config.json"):format(folder, inner)) then
+      errors.fail("%s is a run or a checkpoint; its model is %s/%s", folder, folder, inner)
+    end
+  end
+  return Config.new(json.read(path), path)
+end
+
 --- Those that the model cannot draw are left out.
 local function stop_ids_of(model)
   local path, ids = model.folder .. "/generation_config.json", {}
@@ -81,7 +91,7 @@ function M.load(name, options)
   options = known_options("load", options, "offline", "frozen")
   local hub = require("rille.hub")
   local folder = hub.resolve(name, { offline = options.offline, weights = false })
-  local config = Config.new(json.read(folder .. "/config.json"), folder .. "/config.json")
+  local config = config_in(folder)
   local network = family_of(config)(config)
   local tokenizer = require("rille.text.tokenizer").load(folder)
   local head = (network.lm_head or network.model.embed_tokens).weight

@@ -35,12 +35,18 @@ end
 ---@return boolean
 function M.is_patched(...)
   for _, name in ipairs({ ... }) do
-    local hook = hooks.describe(name)
-    if hook.replacement or #hook.wrappers > 0 then
+    if M.is_replaced(name) or #hooks.describe(name).wrappers > 0 then
       return true
     end
   end
   return false
+end
+
+--- Tells whether a patch has taken the place of a hook's default.
+---@param name string
+---@return boolean
+function M.is_replaced(name)
+  return hooks.describe(name).replacement ~= nil
 end
 
 --- A value of one Lua type.

@@ -32,6 +32,7 @@ local M = {}
 ---@field mask rille.Tensor 1 where the policy drew the token, 0 where the environment added it.
 ---@field sample_index rille.Tensor Which of `samples` a token belongs to, from 0.
 ---@field weights rille.Tensor The loss is the sum of these times `rl.loss`; 0 where `mask` is.
+---@field default_loss? rille.Tensor What the default of `rl.loss` gave, once it has.
 ---@field [string] any
 
 M.rows = hooks.declare("data.rows", "count -> the next rows of the data",
@@ -192,7 +193,11 @@ M.loss = hooks.declare("rl.loss",
       batch.kl = checks.by_token("rl.kl", M.kl(batch), batch)
       loss = loss + options.kl_coef * batch.kl
     end
-    return options.entropy_coef ~= 0 and loss - options.entropy_coef * batch.entropy or loss
+    if options.entropy_coef ~= 0 then
+      loss = loss - options.entropy_coef * batch.entropy
+    end
+    batch.default_loss = loss
+    return loss
   end)
 
 M.reduce = hooks.declare("train.reduce",

@@ -88,8 +88,6 @@ function M.log_summary(run, summary)
   end
   if means.reward == json.null then
     run:warn("the reward scored no sample of a step")
-  elseif means.reward_std == 0 and options.temperature == 0 then
-    run:warn("at --temperature 0 a group's samples are all the same, so none is better")
   end
 end
 

@@ -13,7 +13,7 @@ local function check_rows(run)
   if checks.is_patched("data.rows", "data.prompt") then
     run.dataset:check()
   else
-    local reads_answers = not checks.is_patched("rl.rollout", "rl.reward")
+    local reads_answers = not (checks.is_replaced("rl.rollout") or checks.is_replaced("rl.reward"))
     run.prompts:check(run.models.policy, reads_answers and run.reward or nil)
   end
 end

@@ -86,7 +86,9 @@ local function train_on(run, samples, columns, update, totals)
   end
   -- A token that the environment added was never drawn, so its ratio is 1.
   batch.old_logprobs = batch.old_logprobs:where(batch.mask, batch.logprobs:detach())
-  local loss = (checks.by_token("rl.loss", rl_hooks.loss(batch), batch) * batch.weights):sum()
+  local losses = checks.by_token("rl.loss", rl_hooks.loss(batch), batch)
+  totals.has_own_loss = totals.has_own_loss or not rawequal(losses, batch.default_loss)
+  local loss = (losses * batch.weights):sum()
   if not loss:isfinite():item() then
     errors.fail("step %d: the sum of rl.loss is %s, so no update was made", run.step, loss:item())
   end
@@ -104,22 +106,30 @@ local function train_on(run, samples, columns, update, totals)
 end
 
 --- The samples that need a gradient, and the columns of their batches by name.
-local function prepare(run, groups, samples)
+local function prepare(groups, samples)
   local needed = {}
   for _, group in ipairs(groups) do
     local is_needed = rl_hooks.needs_gradient(group)
     checks.of_type("rl.needs_gradient", is_needed, "boolean", "true or false")
     needed[#needed + 1] = is_needed and group or nil
   end
-  if #needed < #groups and checks.is_patched("rl.loss")
-    and not checks.is_patched("rl.needs_gradient") then
-    run:warn("rl.loss is not called for groups whose advantages are all 0; if its patch adds a "
-      .. "term that reaches them, patch rl.needs_gradient too")
-  end
   needed = forest.samples_of(needed)
   local columns = checks.columns(rl_hooks.prepare(needed), needed)
   columns.weights = checks.by_sample("rl.token_weights", rl_hooks.token_weights(samples), samples)
   return needed, columns
+end
+
+--- Groups that are skipped teach nothing, which should come as no surprise.
+local function warn_of_skipping(run, needed, samples, has_own_loss)
+  if #needed == #samples or checks.is_patched("rl.needs_gradient") then
+    return
+  elseif has_own_loss then
+    run:warn("rl.loss is not called for groups whose advantages are all 0; if its patch adds a "
+      .. "term that reaches them, patch rl.needs_gradient too")
+  elseif #needed == 0 and run.step == 1 then
+    run:warn("no group of the first step has rewards that differ, so rl.needs_gradient skipped "
+      .. "them all; GRPO learns only where some samples beat others")
+  end
 end
 
 --- Makes the step's updates, and logs their means.
@@ -128,7 +138,7 @@ end
 ---@param groups rille.Group[] With their samples' advantages set.
 function M.train(run, optimizer, groups)
   local options, samples = run.options, forest.samples_of(groups)
-  local needed, columns = run:stage("prepare", prepare, run, groups, samples)
+  local needed, columns = run:stage("prepare", prepare, groups, samples)
   local micro_batches = forest.split(needed, options.micro_batch_tokens)
   local updates, totals = options.updates_per_rollout, { loss = 0, grad_norm = 0, lr = 0 }
   for update = 1, updates do
@@ -146,6 +156,7 @@ function M.train(run, optimizer, groups)
         rl_hooks.update(optimizer) or (0 / 0), "number", "the gradient's norm or nil")
     end)
   end
+  warn_of_skipping(run, needed, samples, totals.has_own_loss)
   local live = math.max(1, tokens.count_live(samples)) * updates
   run:log("loss", totals.loss / updates)
   run:log("grad_norm", totals.grad_norm / updates)
