@@ -29,6 +29,11 @@ $(BUILD)/%.o: %.c
 	@echo "cc   $<"
 	@$(CC) $(HOST_CFLAGS) $(CFLAGS) $(SIMD_FLAGS_$(*F)) -MMD -MP -c -o $@ $<
 
+# The routines alone, with no library, so that a cross compiler can build them for an emulator.
+$(BUILD)/routines-check: $(BUILD)/tests/kernels/routines_check.o \
+  $(filter $(addprefix $(BUILD)/host/,core/% device/% tensor/%),$(OBJECTS))
+	@$(CC) $(CFLAGS) -static -o $@ $^ -pthread -lm
+
 # The program finds its scripts in ../share/rille, in a checkout as in an install.
 $(SCRIPT_FOLDERS):
 	@mkdir -p $(@D)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Finds what the named groups (build, test, lint, python, bench) lack. Installs it where there is
+# Finds what the named groups (build, test, long, lint, python, bench) lack. Installs it where there is
 # apt-get, and lists it elsewhere.
 set -eu
 
@@ -25,6 +25,9 @@ test    program        tmux          tmux
 lint    program        clang-format  clang-format
 lint    program        clang-tidy    clang-tidy
 lint    program        luacheck      lua-check
+long    program        qemu-aarch64  qemu-user
+long    arm_compiler   gcc           gcc-aarch64-linux-gnu
+long    arm_compiler   libc          libc6-dev-arm64-cross
 python  python_module  ensurepip     python3-venv
 bench   program        cmake         cmake
 bench   program        c++           g++
@@ -32,6 +35,7 @@ bench   program        c++           g++
 
 has_program() { command -v "$1"; }
 has_header() { echo "#include <$1>" | cc -E -; }
+has_arm_compiler() { echo "#include <stdio.h>" | aarch64-linux-gnu-gcc -E -; }
 has_library() { pkg-config --exists "$1"; }
 has_python_module() { python3 -c "import $1"; }
 has_certificates() { any_exists /etc/ssl/certs/ca-*.crt /etc/ssl/cert.pem /etc/ssl/ca-bundle.pem; }

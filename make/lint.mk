@@ -5,7 +5,7 @@ lint: lint-c-format lint-c lint-lua lint-lua-types lint-python
 
 lint-c-format: | packages
 	@echo "clang-format"
-	@clang-format --dry-run --Werror $(shell find host -name '*.[ch]')
+	@clang-format --dry-run --Werror $(shell find host tests -name '*.[ch]')
 
 lint-c: $(SOURCES:%.c=$(BUILD)/%.tidy)
 
