@@ -12,7 +12,7 @@ lint-c: $(SOURCES:%.c=$(BUILD)/%.tidy)
 # The object stands for the source and every header that it includes.
 $(BUILD)/%.tidy: $(BUILD)/%.o .clang-tidy
 	@echo "clang-tidy $*.c"
-	@clang-tidy --quiet $*.c -- $(HOST_CFLAGS) >$@ 2>&1 || { cat $@; false; }
+	@clang-tidy --quiet $*.c -- $(HOST_CFLAGS) $(SIMD_FLAGS_$(*F)) >$@ 2>&1 || { cat $@; false; }
 
 lint-lua: | packages
 	@echo "luacheck"

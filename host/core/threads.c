@@ -93,7 +93,7 @@ static void take_tasks(int thread) {
       }
     }
   }
-  if (done > 0 && (pool.unfinished -= done) == 0 && thread != 0) {
+  if (done > 0 && atomic_fetch_sub(&pool.unfinished, done) == done && thread != 0) {
     wake_sleepers();
   }
 }

@@ -25,7 +25,8 @@ end
 
 -- The medians over the steps after the first.
 local function run_rille(options, workload, data, ...)
-  local lines = measure.json_lines({ support.executable, "grpo", "--model", measure.MODEL, "--data", data,
+  local lines = measure.json_lines({ support.executable, "grpo", "--model", measure.MODEL, "--data",
+    data,
     "--no-shuffle", "--no-chat-template", "--reward", "tests/bench/checksum.lua",
     "--prompts-per-step", #workload.prompts, "--group-size", GROUP_SIZE,
     "--min-new-tokens", workload.new_tokens, "--max-new-tokens", workload.new_tokens,
@@ -33,7 +34,9 @@ local function run_rille(options, workload, data, ...)
     "--feature", "tests/bench/report_step.lua", ... })
   local result = { peak_memory = lines[#lines].peak_memory }
   for _, stage in ipairs({ "step", "rollout", "train", "update" }) do
-    result[stage] = measure.typical(#lines - 1, function(i) return lines[i + 1][stage .. "_seconds"] end)
+    result[stage] = measure.typical(#lines - 1, function(i)
+      return lines[i + 1][stage .. "_seconds"]
+    end)
   end
   for _, line in ipairs(lines) do
     assert((tonumber(line.logprob_gap) or 0) == 0, "logprob_gap is not 0")
@@ -42,7 +45,8 @@ local function run_rille(options, workload, data, ...)
 end
 
 local function run_trl(options, workload, data)
-  local result = measure.json_lines({ options.python, "tests/peers/bench_trl.py", workload.name, data,
+  local result = measure.json_lines({ options.python, "tests/peers/bench_trl.py", workload.name,
+    data,
     options.peer_steps, "--threads", options.threads })[1]
   result.step = measure.median({ table.unpack(result.step_seconds, 2) })
   return result
@@ -55,16 +59,20 @@ end
 local function compare(options, machine, workload, tables)
   local folder = require("rille.hub").resolve(measure.MODEL)
   local tokenizer = require("rille.text.tokenizer").load(folder)
-  local data = support.temp_file(".jsonl", prompts.lines(tokenizer, workload.prompts, math.max(options.steps, options.peer_steps)))
+  local steps = math.max(options.steps, options.peer_steps)
+  local data = support.temp_file(".jsonl", prompts.lines(tokenizer, workload.prompts, steps))
   local body, head, weights = arithmetic(rille.json.read(folder .. "/config.json"), workload)
   local trl = options.python
-    and select(2, measure.between_peaks("TRL on " .. workload.name, run_trl, options, workload, data))
+    and select(2, measure.between_peaks("TRL on " .. workload.name, run_trl, options, workload,
+      data))
   for _, flag in ipairs({ "--reuse-rollout", "--no-reuse-rollout" }) do
-    local label = flag == "--reuse-rollout" and ("`%s`"):format(workload.name) or ("`%s`, `%s`"):format(workload.name, flag)
-    local peak, own = measure.between_peaks("rille on " .. label, run_rille, options, workload, data, flag)
+    local label = (flag == "--reuse-rollout" and "`%s`" or "`%s`, `%s`"):format(workload.name, flag)
+    local peak, own = measure.between_peaks("rille on " .. label, run_rille, options, workload,
+      data, flag)
     -- The backward pass is twice a forward one, and computes the logits again.
     local train = (flag == "--reuse-rollout" and 2 or 3) * (body + head) + head
-    table.insert(tables.steps, { label, ("%.1f s"):format(own.step), trl and ("%.1f s"):format(trl.step),
+    table.insert(tables.steps, { label, ("%.1f s"):format(own.step), trl
+      and ("%.1f s"):format(trl.step),
       measure.times(trl and trl.step / own.step), gibibytes(own), gibibytes(trl) })
     local function stage(name, limit, suffix)
       return ("%.2f s, %s%s"):format(own[name], measure.percent(limit / own[name]), suffix or "")
@@ -90,10 +98,12 @@ return function(options, machine)
     local arguments = { ... }
     return measure.typical(5, function() return measure.seconds(support.succeed, arguments) end)
   end
-  local first_token = launch("generate", "--model", measure.MODEL, "--prompt", "Hello", "--max-new-tokens", 1,
+  local first_token = launch("generate", "--model", measure.MODEL, "--prompt", "Hello",
+    "--max-new-tokens", 1,
     "--threads", options.threads)
   measure.print_table("Launch", { "Until", "rille", "TRL, to its first step", "Ratio" }, {
-    { "the first sampled token", ("%.2f s"):format(first_token), peer_launch and ("%.1f s"):format(peer_launch),
+    { "the first sampled token", ("%.2f s"):format(first_token), peer_launch
+      and ("%.1f s"):format(peer_launch),
       measure.times(peer_launch and peer_launch / first_token) },
     { "`rille -e return` ends", ("%.0f ms"):format(1000 * launch("-e", "return")) },
   })

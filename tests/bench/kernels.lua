@@ -7,7 +7,7 @@ local ROWS = { 1, 8, 16, 64, 256, 1200 }
 local FORMS = {
   { "forward", function(x, _, weight) return ops.linear(x, weight) end },
   { "input gradient", function(_, y, weight) return ops.linear_input_grad(y, weight) end },
-  { "weight gradient", function(x, y, grad) return ops.linear_weight_grad(y, x, grad, true) end, 2 },
+  { "weight gradient", function(x, y, grad) ops.linear_weight_grad(y, x, grad, true) end, 2 },
 }
 
 local function timed(calls, action)
@@ -33,7 +33,8 @@ local function matmul_rows(outputs, inputs, bandwidth, rows)
       end)
       local of_peak = 2 * count * outputs * inputs / seconds / measure.peak(5)
       local of_bandwidth = 4 * outputs * inputs * (form[3] or 1) / seconds / bandwidth
-      row[#row + 1] = of_peak > of_bandwidth and measure.percent(of_peak) or measure.percent(of_bandwidth) .. " m"
+      row[#row + 1] = of_peak > of_bandwidth and measure.percent(of_peak)
+        or measure.percent(of_bandwidth) .. " m"
     end
     rows[#rows + 1] = row
   end
@@ -53,13 +54,15 @@ local function attention_rows(peak, rows)
   local backward = timed(50, function()
     ops.attention_grad(q, kv, kv, segments, 0.125, 0, true, out, logsumexp, q)
   end)
-  rows[#rows + 1] = { "attention, a group of `reason`", measure.percent(2 * product / forward / peak) }
+  rows[#rows + 1] = { "attention, a group of `reason`",
+    measure.percent(2 * product / forward / peak) }
   rows[#rows + 1] = { "its gradient", measure.percent(5 * product / backward / peak) }
 end
 
 local function adamw_row(bandwidth, rows)
   local size = 1 << 25
-  local weight, grad, mean, variance = rille.ones(size), rille.ones(size), rille.ones(size), rille.ones(size)
+  local weight, grad, mean, variance = rille.ones(size), rille.ones(size), rille.ones(size),
+    rille.ones(size)
   local seconds = timed(9, function(step)
     ops.adamw(weight, grad, mean, variance, step, 1e-6, 0.9, 0.999, 1e-8, 0, 1)
   end)

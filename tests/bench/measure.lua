@@ -55,7 +55,8 @@ function M.between_peaks(label, action, ...)
   local result = action(...)
   local after = M.peak()
   if math.abs(after / before - 1) > 0.1 then
-    print(("The peak moved from %.0f to %.0f GFLOP/s during %s."):format(before / 1e9, after / 1e9, label))
+    print(("The peak moved from %.0f to %.0f GFLOP/s during %s."):format(before / 1e9, after / 1e9,
+      label))
   end
   return (before + after) / 2, result
 end

@@ -12,13 +12,16 @@ local options = rille.command({
     title = "Benchmark",
     { name = "only", type = "list", choices = PARTS, help = "Runs this part" },
     { name = "threads", type = "integer", default = 2, min = 1, help = "For every side" },
-    { name = "steps", type = "integer", default = 5, min = 2, help = "Of rille; the first is not timed" },
+    { name = "steps", type = "integer", default = 5, min = 2,
+      help = "Of rille; the first is not timed" },
     { name = "peer_steps", type = "integer", default = 3, min = 2, help = "Of TRL" },
-    { name = "python", metavar = "PROGRAM", help = "One that has TRL; without it, rille runs alone" },
-    { name = "llama_cpp", metavar = "FOLDER", help = "What build_llama_cpp.sh made; needs --python" },
+    { name = "python", metavar = "PROGRAM", help = "One with TRL; or else rille runs alone" },
+    { name = "llama_cpp", metavar = "FOLDER", help = "What build_llama_cpp.sh made" },
   } },
   hooks = {},
-  check = function(given) return given.llama_cpp and not given.python and "--llama-cpp needs --python" or nil end,
+  check = function(given)
+    return given.llama_cpp and not given.python and "--llama-cpp needs --python" or nil
+  end,
 })
 
 local _ <close> = require("rille.cleanup")(support.remove_scratch)

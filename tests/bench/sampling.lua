@@ -9,8 +9,8 @@ local NEW_TOKENS, REPEATS = 32, 5
 -- Each is compared with the better of llama.cpp's precisions that take the same bytes a weight.
 local PRECISIONS = {
   { name = "f32", peers = { "f32" } },
-  { name = "bf16", peers = { "f16", "bf16" }, feature = "features/memory/mixed-precision.lua" },
-  { name = "int8", peers = { "q8_0" }, feature = "features/rollout/quantized-rollout.lua" },
+  { name = "bf16", peers = { "f16", "bf16" }, feature = "features/memory/mixed_precision.lua" },
+  { name = "int8", peers = { "q8_0" }, feature = "features/rollout/quantized_rollout.lua" },
 }
 local COLUMNS = { "prefill", "decode_1", "decode_16" }
 
@@ -25,7 +25,8 @@ local function rates(model, ids, samples)
     end, { keeps_tensors = false })
   end)
   local started, tokens = now(), NEW_TOKENS + 1
-  model:generate({ ids }, { group_size = samples, min_new_tokens = tokens, max_new_tokens = tokens })
+  model:generate({ ids }, { group_size = samples, min_new_tokens = tokens,
+    max_new_tokens = tokens })
   local finished = now()
   hooks.undo("stopwatch")
   return #ids / (ends[1] - started), samples * NEW_TOKENS / (finished - ends[1])
@@ -36,7 +37,8 @@ local function measure_rille()
   local ids = model.tokenizer:encode(prompts.text(model.tokenizer, 128, 1))
   for _, precision in ipairs(PRECISIONS) do
     hooks.apply("precision", function(patcher)
-      return precision.feature and dofile(precision.feature).patch(patcher, { quantize_head = true })
+      return precision.feature and dofile(precision.feature).patch(patcher,
+        { quantize_head = true })
     end)
     rates(model, ids, 1) -- makes the narrow weights
     local runs = { prefill = {}, decode_1 = {}, decode_16 = {} }
@@ -55,7 +57,8 @@ local function measure_llama_cpp(options)
   for _ = 1, REPEATS do
     for _, line in ipairs(measure.json_lines({ options.python, "tests/peers/bench_llama_cpp.py",
       options.llama_cpp, "--threads", options.threads })) do
-      results[line.precision] = results[line.precision] or { prefill = {}, decode_1 = {}, decode_16 = {} }
+      results[line.precision] = results[line.precision] or { prefill = {}, decode_1 = {},
+        decode_16 = {} }
       for _, column in ipairs(COLUMNS) do
         table.insert(results[line.precision][column], line[column])
       end
@@ -80,7 +83,8 @@ return function(options)
   for _, precision in ipairs(PRECISIONS) do
     local row = { precision.name }
     for _, column in ipairs(COLUMNS) do
-      local ours, theirs = best_of(own, { precision.name }, column), best_of(peer, precision.peers, column)
+      local ours, theirs = best_of(own, { precision.name }, column), best_of(peer, precision.peers,
+        column)
       row[#row + 1] = ("%.0f"):format(ours)
         .. (theirs and (" against %.0f: %s"):format(theirs, measure.times(ours / theirs)) or "")
     end
@@ -89,5 +93,6 @@ return function(options)
     rows[#rows + 1] = row
   end
   measure.print_table("Sampling, in tokens a second, against llama.cpp at the same bytes a weight",
-    { "Weights", "Prefill", "Decode, 1 sample", "Decode, 16 samples", "16 samples, against its best" }, rows)
+    { "Weights", "Prefill", "Decode, 1 sample", "Decode, 16 samples",
+      "16 samples, against its best" }, rows)
 end

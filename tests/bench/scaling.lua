@@ -1,5 +1,7 @@
 -- Ten times the prompts, the group size or the completion length, against the arithmetic that
 -- takes. The model is small and random, so that any cost which is not arithmetic stands out.
+local Config = require("rille.models.config")
+local llama = require("rille.models.families.llama")
 local measure = require("tests.bench.measure")
 local support = require("tests.support")
 
@@ -9,9 +11,11 @@ local BASE = { prompts = 2, group = 8, length = 48 }
 local function make_model()
   local source = require("rille.hub").resolve(measure.MODEL)
   local folder, entries = support.temp_path(), {}
-  local config = { model_type = "llama", hidden_size = WIDTH, intermediate_size = INNER, vocab_size = VOCABULARY,
-    num_hidden_layers = LAYERS, num_attention_heads = 4, tie_word_embeddings = true, eos_token_id = 2 }
-  local network = require("rille.models.families.llama")(require("rille.models.config").new(config, "config"))
+  local config = { model_type = "llama", hidden_size = WIDTH, intermediate_size = INNER,
+    vocab_size = VOCABULARY,
+    num_hidden_layers = LAYERS, num_attention_heads = 4, tie_word_embeddings = true,
+    eos_token_id = 2 }
+  local network = llama(Config.new(config, "config.json"))
   for i, weight in ipairs(rille.nn.parameters(network)) do
     entries[i] = { name = weight.name, tensor = rille.randn(weight.shape) * 0.05 }
   end
@@ -30,8 +34,10 @@ end
 
 local function run(options, model, data, size)
   local lines = measure.json_lines({ support.executable, "grpo", "--model", model, "--data", data,
-    "--reward", "tests/bench/checksum.lua", "--prompts-per-step", size.prompts, "--group-size", size.group,
-    "--min-new-tokens", size.length, "--max-new-tokens", size.length, "--steps", 4, "--threads", options.threads,
+    "--reward", "tests/bench/checksum.lua", "--prompts-per-step", size.prompts, "--group-size",
+    size.group,
+    "--min-new-tokens", size.length, "--max-new-tokens", size.length, "--steps", 4, "--threads",
+    options.threads,
     "--out", support.temp_path(), "--feature", "tests/bench/report_step.lua" })
   return measure.typical(3, function(i) return lines[i + 1].step_seconds end), lines[4].peak_memory
 end
@@ -39,7 +45,8 @@ end
 return function(options)
   local model, lines, rows = make_model(), {}, {}
   for i = 1, 100 do
-    lines[i] = rille.json.encode({ prompt_ids = (rille.rand(PROMPT) * VOCABULARY):to("i32"):to_list() })
+    local ids = (rille.rand(PROMPT) * VOCABULARY):to("i32")
+    lines[i] = rille.json.encode({ prompt_ids = ids:to_list() })
   end
   local data = support.temp_file(".jsonl", table.concat(lines, "\n"))
   local seconds, memory = run(options, model, data, BASE)
@@ -49,5 +56,6 @@ return function(options)
     rows[#rows + 1] = { key, measure.times(operations(size) / operations(BASE)),
       measure.times(more_seconds / seconds), measure.times(more_memory / memory) }
   end
-  measure.print_table("Ten times the work", { "Ten times the", "Arithmetic", "Time", "Peak memory" }, rows)
+  measure.print_table("Ten times the work", { "Ten times the", "Arithmetic", "Time",
+    "Peak memory" }, rows)
 end

@@ -7,8 +7,9 @@ _Static_assert(RILLE_PAGE_TOKENS == RILLE_LANES, "a transposed page is one panel
 rille_pages rille_pages_for(const rille_forest *forest, const rille_tensor *source, float *cache,
                             bool is_turned, rille_scratch *scratch) {
   const int64_t width = source->shape[2];
-  rille_pages pages = {cache, forest->page_count, width, rille_round_up(width, RILLE_LANES),
+  rille_pages pages = {NULL, forest->page_count, width, rille_round_up(width, RILLE_LANES),
                        is_turned};
+  pages.data = cache;
   if (cache == NULL) {
     const int64_t floats = source->shape[1] * pages.pages * RILLE_PAGE_TOKENS * pages.row;
     pages.data = rille_scratch_floats(scratch, floats);
@@ -123,9 +124,10 @@ void rille_block_score(const rille_query_block *block, const float *rows, const 
                              .b = keys_of(block, turned, piece),
                              .b_panel = turned->row * RILLE_LANES,
                              .b_step = RILLE_LANES,
-                             .c = scores + row * block->score_row + piece->first_key,
+
                              .c_row = block->score_row,
                              .c_panel = RILLE_LANES};
+    product.c = scores + row * block->score_row + piece->first_key;
     if (next != NULL) {
       product.ahead[0] = prefetch_of(block, next, piece);
     }

@@ -7,7 +7,7 @@ local T = {}
 local computed
 
 function T.setUp()
-  hooks.apply("prefix-cache", dofile("features/rollout/prefix-cache.lua").patch)
+  hooks.apply("prefix-cache", dofile("features/rollout/prefix_cache.lua").patch)
   hooks.apply("counter", function(patcher)
     patcher:wrap("engine.logits", function(inner, model, batch)
       computed = computed + batch.tokens
