@@ -31,17 +31,14 @@ static void move(lua_State *L, const rille_tensor *tensor, int64_t first, int64_
 }
 
 static void take_element(lua_State *L, rille_dtype dtype, float *real, int64_t *whole) {
-  int is_integer = 1;
-  if (lua_isboolean(L, -1)) {
-    *whole = lua_toboolean(L, -1);
-    *real = (float)*whole;
-  } else if (lua_type(L, -1) == LUA_TNUMBER) {
-    *whole = lua_tointegerx(L, -1, &is_integer);
-    *real = (float)lua_tonumber(L, -1);
-  } else {
+  const bool is_number = lua_type(L, -1) == LUA_TNUMBER;
+  if (!is_number && !lua_isboolean(L, -1)) {
     luaL_error(L, "a tensor holds numbers or booleans, not a %s value",
                luaL_testudata(L, -1, RILLE_TENSOR_TYPE) != NULL ? "tensor" : luaL_typename(L, -1));
   }
+  int is_integer = 1;
+  *whole = is_number ? lua_tointegerx(L, -1, &is_integer) : lua_toboolean(L, -1);
+  *real = is_number ? (float)lua_tonumber(L, -1) : (float)*whole;
   if (!rille_is_float(dtype)) {
     int64_t stored = 0;
     int64_t read = 0;

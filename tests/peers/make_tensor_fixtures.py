@@ -57,7 +57,8 @@ def elementwise():
     for name in [*unary.split(), "isfinite", "relu"]:
         for source in ("x", "edge", "divisors"):
             yield f"{source}:{name}()", getattr(INPUTS[source], name)()
-    for name in "add sub mul div pow minimum maximum eq ne lt le gt ge".split():
+    comparisons = ["eq", "ne", "lt", "le", "gt", "ge"]
+    for name in ["add", "sub", "mul", "div", "pow", "minimum", "maximum", *comparisons]:
         yield f"x:{name}(row)", getattr(x, name)(row)
         yield f"edge:unsqueeze(2):{name}(edge)", getattr(edge[:, None], name)(edge)
         if name != "pow":
@@ -101,7 +102,7 @@ def conversions():
 
 
 def reductions():
-    names = "sum mean var std logsumexp argmax argmin".split()
+    names = ["sum", "mean", "var", "std", "logsumexp", "argmax", "argmin"]
     functions = {name: getattr(torch, name) for name in names}
     functions |= {"max": torch.amax, "min": torch.amin, "norm": torch.linalg.vector_norm}
     for name, function in functions.items():
