@@ -67,6 +67,9 @@ function T.test_looking_and_faulty_code_change_nothing()
     job:refuse(code, "held the job for over 0.1 s", "--timeout", "0.1")
   end
   job:await("warning: stopped attached code")
+  job:ask("run.options.pause = 0.3")
+  lu.assertStrContains(job:ask("save", "--timeout", "0.1"), "step-000002")
+  job:ask("run.options.pause = 0")
   job:ask("resume")
   assert_unharmed(job)
 end
@@ -97,6 +100,18 @@ function T.test_looks_are_answered_in_mid_step_and_code_waits_for_its_end()
   waiter:succeed()
   stepper:succeed()
   lu.assertEquals(waiter:log(), "1\n2\n")
+end
+
+function T.test_interrupt_undoes_a_live_change_that_hangs_its_step()
+  local job <close> = walk()
+  job:refuse("interrupt", "no step is under way")
+  local path = runs.feature("hang", runs.before("walk.stride",
+    "io.stderr:write('stuck\\n') while true do pcall(function() while true do end end) end"))
+  job:ask(("step() enable(%q) resume()"):format(path))
+  job:await("stuck")
+  job:ask("interrupt")
+  assert_unharmed(job)
+  lu.assertStrContains(job:log(), path .. ":2: interrupted\nundid the live change: enable hang")
 end
 
 function T.test_a_signal_ends_a_paused_job_and_its_clients_hear()
@@ -148,8 +163,7 @@ function T.test_text_from_the_job_stays_text()
 end
 
 function T.test_a_script_may_exit_with_its_run_open()
-  support.succeed({ "-e", "rille.run({}) os.exit(0, true)", "--out", support.temp_path() },
-    { TMPDIR = fs.parent(support.temp_path()) })
+  support.succeed({ "-e", "rille.run({}) os.exit(0, true)", "--out", support.temp_path() })
 end
 
 return T

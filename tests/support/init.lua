@@ -46,7 +46,8 @@ end
 
 -- The shell command that runs rille with a list of arguments and a table of variables.
 function M.command(arguments, environment)
-  local words = { "env" }
+  -- A job that is killed leaves its socket's folder behind.
+  local words = { "env", "TMPDIR=" .. M.temp_path():match("^(.*)/") }
   for name, value in pairs(environment or {}) do
     words[#words + 1] = M.quote(name .. "=" .. value)
   end

@@ -95,7 +95,7 @@ end
 function M.paused_job(arguments)
   local out, words = support.temp_path(), { table.unpack(arguments) }
   table.move({ "--out", out, "--feature", gate() }, 1, 4, #words + 1, words)
-  local job = M.start(words, { TMPDIR = fs.parent(out) })
+  local job = M.start(words)
   job.out = out
   M.eventually(function() return fs.exists(out .. "/attach.json") end, function()
     return job:log()

@@ -7,6 +7,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local interrupt = require("rille.host.interrupt")
 local keys = require("rille.attach.keys")
+local show = require("rille.repl.show")
 local terminal = require("rille.run.terminal")
 local views = require("rille.attach.views")
 
@@ -20,6 +21,8 @@ local Client = {}
 Client.__index = Client
 
 local PATIENCE_SECONDS, COMPLETION_SECONDS = 2, 1
+local IDLE = { starting = true, paused = true, saving = true, ["between steps"] = true,
+  ["attached code"] = true }
 
 local function connect(options)
   local name = options.run
@@ -53,6 +56,17 @@ function Client:look(topic)
   self.connection:send("look", topic)
   local answer = self:answer(math.huge) --[[@as table]]
   return answer[1], answer[2], answer[3]
+end
+
+---@package
+function Client:interrupt()
+  local _, activity = self:look("activity")
+  if IDLE[activity] then
+    errors.fail("no step is under way")
+  end
+  self.connection:send("interrupt")
+  self:answer(math.huge)
+  return "interrupting " .. activity
 end
 
 ---@private
@@ -144,13 +158,8 @@ function Client.main(options)
   local connection <close> = connect(options)
   local self = setmetatable({ connection = connection, timeout = options.timeout }, Client)
   local commands = views.commands(function(topic) return self:look(topic) end)
-  commands.print = function(...)
-    local texts = table.pack(...)
-    for i = 1, texts.n do
-      texts[i] = tostring(texts[i])
-    end
-    print(terminal.plain_lines(table.concat(texts, "\t")))
-  end
+  commands.print = function(...) io.write(terminal.plain_lines(show.joined("\t", ...)), "\n") end
+  commands.interrupt = function() return self:interrupt() end
   self.looks = Session.new(commands, "")
   for _, code in ipairs(options.eval) do
     local ok, was_interrupted = self:evaluate(code)

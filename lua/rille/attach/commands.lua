@@ -2,7 +2,9 @@ local Session = require("rille.repl.session")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
+local interrupt = require("rille.host.interrupt")
 local listing = require("rille.run.listing")
+local protocol = require("rille.attach.protocol")
 local random = require("rille.random")
 local views = require("rille.attach.views")
 
@@ -14,6 +16,7 @@ Type Lua, to be run in the job when its step ends. `run` is the run.
   set(option, value)            changes a live option: set("lr", 1e-6)
   pause, step(n), resume        holds the job, lets it take steps, lets it go
   save, stop                    saves a checkpoint; ends the run with one
+  interrupt                     makes a step that is stuck raise, which undoes a change to blame
   generate(prompt, options)     samples from the present weights
   features, hooks(part)         what is on; each hook's patches, calls and time
   help(x)                       describes a function, module, object or hook
@@ -62,7 +65,9 @@ local function add_changes(commands, server)
   --- Saves a checkpoint.
   ---@return string path
   function commands.save()
-    return change(run.save)
+    local path
+    interrupt.guard(function() path = change(run.save) end, protocol.NO_TICKET)
+    return path
   end
 end
 
@@ -93,6 +98,12 @@ local function add_pace(commands, server)
     end
     server:wait_for_step(run.step + math.min(count, 1 << 40))
     return run.step
+  end
+
+  --- Typed by itself, makes the step under way raise. A live change that is to blame is undone and
+  --- the step repeated; otherwise the run ends, as at any error.
+  function commands.interrupt()
+    errors.fail("no step is under way; type interrupt by itself")
   end
 
   --- Ends the run, with a checkpoint that `--resume` continues from.

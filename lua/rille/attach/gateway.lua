@@ -83,6 +83,10 @@ function Gateway:hear_client(number, identity, version, id, verb, ...)
     local held = self.held and { text = "attached code", at = self.held.at } or activity
     self:send(name, id, "done", topic and topic.text or "", held.text, system.now() - held.at)
     return
+  elseif verb == "interrupt" then
+    interrupt.request(protocol.STEP_TICKET)
+    self:send(name, id, "done")
+    return
   end
   self.link:send(verb, name, id, ...)
   if verb == "cancel" then

@@ -3,11 +3,15 @@ local zmq = require("rille.host.zmq")
 --- What both ends of an attach share.
 ---
 --- A client sends `version, id, verb, ...`:
---- `evaluate, code, seconds, folder`; `complete, typed`; `look, topic`; `watch`; `cancel`; `leave`.
+--- `evaluate, code, seconds, folder`; `complete, typed`; `look, topic`; `watch`; `cancel`;
+--- `interrupt`; `leave`.
 --- It gets `id, kind, ...`: any `output, text` and `note, text`, and then `done, ...`. Without an
 --- id come `note, text`, `ping` and `ended, reason`.
 ---@class rille.attach.protocol
 local M = { version = "rille-attach-1" }
+
+--- The tickets by which the step under way is interrupted, and nothing is. Tasks' count from 1.
+M.STEP_TICKET, M.NO_TICKET = -1, -2
 
 local LINGER_MILLISECONDS, HEARTBEAT_MILLISECONDS, SILENCE_MILLISECONDS = 1000, 5000, 30000
 

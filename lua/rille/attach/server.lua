@@ -5,7 +5,9 @@ local Watcher = require("rille.attach.watcher")
 local address = require("rille.attach.address")
 local errors = require("rille.errors")
 local hooks = require("rille.hooks")
+local interrupt = require("rille.host.interrupt")
 local json = require("rille.json")
+local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
 local terminal = require("rille.run.terminal")
 local zmq = require("rille.host.zmq")
@@ -271,6 +273,7 @@ function Server:listen(...)
   hooks.apply("attach", function(patcher) self:patch(patcher) end)
   terminal.listener = function(text) self:relay(text) end
   self.run.display.listener = function(activity) self.link:publish("activity", activity) end
+  self.run.driver.shelter = function(attempt) interrupt.guard(attempt, protocol.STEP_TICKET) end
   return tcp_address
 end
 

@@ -1,6 +1,7 @@
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local random = require("rille.random")
+local show = require("rille.repl.show")
 
 --- Keeps attached code from touching a job by accident. While the shield is up, what the code
 --- prints goes to its client, it draws from random streams of its own, and it cannot exit.
@@ -11,14 +12,6 @@ local random = require("rille.random")
 ---@field private stand_ins { holder: table, key: string, action: function, plain: function? }[]
 local Shield = {}
 Shield.__index = Shield
-
-local function joined(separator, ...)
-  local texts = table.pack(...)
-  for i = 1, texts.n do
-    texts[i] = tostring(texts[i])
-  end
-  return table.concat(texts, separator)
-end
 
 local function draw(low, high)
   if low == nil then
@@ -44,8 +37,8 @@ end
 function Shield.new(run)
   local self = setmetatable({ streams = { run.random, random.default }, stand_ins = {},
     spares = { random.stream("attach", 1):state(), random.stream("attach", 2):state() } }, Shield)
-  self:add_stand_in(_G, "print", function(...) self.write(joined("\t", ...) .. "\n") end)
-  self:add_stand_in(io, "write", function(...) self.write(joined("", ...)) end)
+  self:add_stand_in(_G, "print", function(...) self.write(show.joined("\t", ...) .. "\n") end)
+  self:add_stand_in(io, "write", function(...) self.write(show.joined("", ...)) end)
   self:add_stand_in(io, "read", function() errors.fail("attached code has no input to read") end)
   self:add_stand_in(os, "exit", function()
     errors.fail("os.exit would kill the job; stop() ends it with a checkpoint, and exit leaves")

@@ -11,7 +11,7 @@ local M = {}
 --- Gives a topic's text, what the job is doing, and for how many seconds it has done so.
 ---@alias rille.attach.Look fun(topic: string): string, string?, number|string?
 
-local NAMES = { status = true, metrics = true, samples = true }
+local NAMES = { status = true, metrics = true, samples = true, interrupt = true }
 
 local function sample_text(number, sample)
   local facts = {}
@@ -74,7 +74,7 @@ function M.commands(look)
   return commands
 end
 
---- Tells whether `code` uses these commands, and no other name but `print`.
+--- Tells whether `code` uses these commands or `interrupt`, and no other name but `print`.
 ---@param code string
 ---@return boolean
 function M.suffice_for(code)
@@ -94,7 +94,8 @@ end
 ---@return boolean
 function M.are_hidden_in(session)
   local locals = session.locals
-  return (locals.status or locals.metrics or locals.samples or locals.print) ~= nil
+  return (locals.status or locals.metrics or locals.samples or locals.interrupt or locals.print)
+    ~= nil
 end
 
 return M

@@ -30,16 +30,19 @@ local function atom(value)
   return tostring(select(2, pcall(tostring, value)))
 end
 
---- On one line if the parts fit, else a line each; short items of a list share lines.
+--- On one line if the parts fit, else a line each, or several if all are short items of a list.
 local function lay_out(parts, indent, is_list)
   local line = "{ " .. table.concat(parts, ", ") .. " }"
   if #indent + #line <= WIDTH - 20 and not line:find("\n") then
     return #parts > 0 and line or "{}"
   end
-  local lines = {}
+  local lines, shares_lines = {}, is_list
+  for _, part in ipairs(parts) do
+    shares_lines = shares_lines and #part <= 24
+  end
   for _, part in ipairs(parts) do
     local last = lines[#lines]
-    if is_list and last and #part <= 24 and #last + #part + 2 <= WIDTH then
+    if shares_lines and last and #last + #part + 2 <= WIDTH then
       lines[#lines] = ("%s %s,"):format(last, part)
     else
       lines[#lines + 1] = ("%s  %s,"):format(indent, part)
@@ -114,6 +117,18 @@ end
 function M.brief(value)
   local text = inner_text(value, MAX_DEPTH - 1, { open = {}, count = 0 })
   return terminal.shorten(text:gsub("\n *", " "), WIDTH - 30)
+end
+
+--- Values as `print` writes them.
+---@param separator string
+---@param ... any
+---@return string
+function M.joined(separator, ...)
+  local texts = table.pack(...)
+  for i = 1, texts.n do
+    texts[i] = tostring(texts[i])
+  end
+  return table.concat(texts, separator)
 end
 
 --- A call's results, with a line end if there are any.

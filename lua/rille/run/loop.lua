@@ -14,6 +14,7 @@ local terminal = require("rille.run.terminal")
 ---@field phase "between"|"step"|"after" In "after", the step's work is done.
 ---@field requests table[] Live changes asked for in mid-step.
 ---@field verdicts { save: boolean?, stop: boolean? } What was asked for the end of the step.
+---@field shelter fun(attempt: function) Calls each attempt at a step, so that a client can end it.
 ---@field private work fun(step: integer)
 ---@field private first_step integer
 ---@field private snapshot rille.Snapshot The state when the step under way began.
@@ -26,7 +27,8 @@ Loop.__index = Loop
 ---@param run rille.Run
 ---@return rille.Loop
 function Loop.new(run)
-  return setmetatable({ run = run, phase = "after", requests = {}, verdicts = {} }, Loop)
+  return setmetatable({ run = run, phase = "after", requests = {}, verdicts = {},
+    shelter = function(attempt) attempt() end }, Loop)
 end
 
 --- Why the run must stop short, if it must. A launch always gets to finish one step in its time.
@@ -182,7 +184,8 @@ end
 function Loop:step()
   local run = self.run
   self.snapshot = run.state:snapshot()
-  local failure = self:guard(self.attempt_step, self)
+  local failure ---@type rille.Explained?
+  self.shelter(function() failure = self:guard(self.attempt_step, self) end)
   if failure and not self.is_abandoned and run.state:can_rewind(self.snapshot)
     and (self.wants_repeat or self:undo_culprit(failure, run.step)) then
     terminal.note("repeating step " .. run.step)
