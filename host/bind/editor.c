@@ -16,6 +16,7 @@ static struct {
   EditLine *(*open)(const char *, FILE *, FILE *, FILE *);
   void (*close)(EditLine *);
   int (*set)(EditLine *, int, ...);
+  int (*set_wide)(EditLine *, int, ...);
   int (*get)(EditLine *, int, ...);
   int (*source)(EditLine *, const char *);
   void (*resize)(EditLine *);
@@ -31,6 +32,7 @@ static const rille_symbol symbols[] = {
     {"el_init", &edit.open},
     {"el_end", &edit.close},
     {"el_set", &edit.set},
+    {"el_wset", &edit.set_wide},
     {"el_get", &edit.get},
     {"el_source", &edit.source},
     {"el_resize", &edit.resize},
@@ -103,7 +105,8 @@ static void configure(editor *self) {
   edit.set(self->line, EL_PROMPT, give_prompt);
   edit.set(self->line, EL_EDITOR, "emacs");
   edit.set(self->line, EL_HIST, edit.history, self->history);
-  edit.set(self->line, EL_ADDFN, "complete", "Completes a name", complete);
+  /* The narrow form leaks its copies of the two texts. */
+  edit.set_wide(self->line, EL_ADDFN, L"complete", L"Completes a name", complete);
   static const char *const keys[][2] = {{"^I", "complete"},
                                         {"^R", "em-inc-search-prev"},
                                         {"^W", "ed-delete-prev-word"},

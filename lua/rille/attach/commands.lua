@@ -130,7 +130,7 @@ local function add_looks(commands, run)
   ---@param options? rille.GenerateOptions
   ---@return string|string[] text With a `group_size` above 1, a list.
   function commands.generate(prompt, options)
-    local policy = run.models.policy
+    local policy = run.models.policy ---@type rille.Model
     if policy == nil then
       errors.fail("this run has no run.models.policy")
     elseif type(prompt) ~= "string" and type(prompt) ~= "table" then
