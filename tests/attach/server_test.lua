@@ -38,7 +38,10 @@ end
 
 function T.test_stop_and_a_step_past_the_end()
   local job <close> = walk()
-  job:ask("step() set('lr', 2) stop()")
+  local client <close> = live.start({ "attach", job.out })
+  client:send("step() set('lr', 2) stop()")
+  client:succeed()
+  lu.assertNotStrContains(client:log(), "stays paused")
   job:succeed()
   lu.assertEquals(json.read(job.out .. "/run.json").status, "stopped")
   lu.assertEquals(runs.lines(job.out .. "/changes.jsonl", "name"), { "lr" })

@@ -109,6 +109,7 @@ local function add_pace(commands, server)
   --- Ends the run, with a checkpoint that `--resume` continues from.
   function commands.stop()
     run:stop()
+    server.pause = nil
     return "stopping after step " .. run.step
   end
 end
@@ -130,12 +131,13 @@ local function add_looks(commands, run)
   ---@param options? rille.GenerateOptions
   ---@return string|string[] text With a `group_size` above 1, a list.
   function commands.generate(prompt, options)
-    local policy = run.models.policy ---@type rille.Model
+    local policy = run.models.policy
     if policy == nil then
       errors.fail("this run has no run.models.policy")
     elseif type(prompt) ~= "string" and type(prompt) ~= "table" then
       errors.usage('generate needs a prompt: generate("What is 2 + 3?")')
     end
+    ---@cast policy rille.Model
     local settings, texts = require("rille.engine.options").from(run.options), {}
     settings.group_size, settings.seed = 1, random.default:bits()
     for name, value in pairs(options or {}) do

@@ -60,10 +60,13 @@ end
 function Link:publish_status(run, is_paused)
   local status, changes = json.object(), run.changes.list
   status.state = is_paused and "paused" or "running"
-  status.step, status.steps = run.state.step, run.options.steps
-  status.pipeline, status.pid = run.command.name, system.pid()
+  status.step = run.state.step
+  status.steps = run.options.steps
+  status.pipeline = run.command.name
+  status.pid = system.pid()
   status.checkpoint = run.state.saved and run.state.saved.path
-  status.features, status.changes = {}, {}
+  status.features = {}
+  status.changes = {}
   for i, feature in ipairs(run.command.plan.on) do
     status.features[i] = feature.name
   end

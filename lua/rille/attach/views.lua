@@ -49,7 +49,8 @@ function M.commands(look)
   function commands.status()
     local text, activity, seconds = look("status")
     local status = json.decode(text)
-    status.activity, status.activity_seconds = activity, seconds and (seconds * 100 // 1) / 100
+    status.activity = activity
+    status.activity_seconds = seconds and (seconds * 100 // 1) / 100
     return status
   end
 
