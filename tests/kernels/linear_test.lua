@@ -14,6 +14,7 @@ local function for_each_size(check)
   local sizes = {
     { 0, 5, 7 }, { 1, 1, 1 }, { 16, 16, 16 }, { 307, 1621, 19 }, { 19, 37, 1667 },
     { 1633, 21, 35 }, { 5, 331, 309 }, { 1, 1700, 203 }, { 97, 96, 160 },
+    { 200, 1610, 20 }, { 20, 200, 1610 },
   }
   for _ = 1, 30 do
     sizes[#sizes + 1] = { stream:integer(1, 40), stream:integer(1, 70), stream:integer(1, 110) }

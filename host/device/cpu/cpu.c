@@ -51,12 +51,7 @@ static void exercise(void *rounds, int64_t index, int thread) {
   rille_simd()->exercise(*(int64_t *)rounds);
 }
 
-extern int64_t knobs[16];
 double rille_cpu_exercise(int64_t rounds) {
-  if (rounds < 0) {
-    knobs[-rounds / 10000000] = -rounds % 10000000;
-    return 0;
-  }
   rille_parallel(rille_threads(), exercise, &rounds);
   return rille_simd()->exercise(1) * (double)rounds * rille_threads();
 }
