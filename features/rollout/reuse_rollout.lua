@@ -8,13 +8,13 @@
 --- What sampling computed under one version of the weights, as rows of slabs.
 ---@class rille.Recording
 ---@field model rille.Model
----@field version integer
+---@field version? integer
 ---@field capacity integer Rows in each slab.
 ---@field used integer
 ---@field slabs table<table, { tensor: rille.Tensor, used: integer }> By weight, or by layer.
 ---@field rows table<integer, integer> A token's row, by its id and the row of the token before.
 ---@field ends table<rille.Segment, { cached: integer, row: integer|false }>
----@field samples table<rille.Sample, boolean>
+---@field draws table<integer, number[]> By the key of `rows`: log-prob, entropy and temperature.
 local Recording = {}
 Recording.__index = Recording
 
@@ -30,7 +30,7 @@ function Recording.new(model, megabytes, most_rows)
   end
   local capacity = math.floor(math.min(megabytes * 2 ^ 20 / (4 * floats), most_rows))
   return setmetatable({ model = model, version = model:version(), capacity = capacity, used = 0,
-    slabs = {}, rows = {}, ends = {}, samples = {} }, Recording)
+    slabs = {}, rows = {}, ends = {}, draws = {} }, Recording)
 end
 
 function Recording:free()
@@ -64,7 +64,9 @@ end
 
 --- Notes where a pass of sampling was put.
 ---@param batch rille.Batch
+---@return (integer|false)[] rows The row that stands for each of `batch.rows`.
 function Recording:add(batch)
+  local last, rows = {}, batch.rows:to_list()
   for _, part in ipairs(batch.parts) do
     if part.count > 0 then
       local row = self:row_at(part.source, part.cached)
@@ -72,12 +74,23 @@ function Recording:add(batch)
         row = self:follow(row, part.ids[part.cached + i], self.used + part.first_row + i - 1)
       end
       self.ends[part.source] = { cached = part.cached + part.count, row = row }
+      last[part.first_row + part.count - 1] = row
     end
   end
-  for _, sample in ipairs(batch.samples) do
-    self.samples[sample] = true
+  for i, place in ipairs(rows) do
+    rows[i] = last[place] or false
   end
   self.used = self.used + batch.tokens
+  return rows
+end
+
+--- Notes the scores of the tokens that were drawn after `rows`.
+function Recording:add_draws(rows, ids, logprobs, entropies, temperature)
+  for i, row in ipairs(rows) do
+    if row then
+      self.draws[row * self.model.vocabulary + ids[i]] = { logprobs[i], entropies[i], temperature }
+    end
+  end
 end
 
 --- The next rows of a slab, or nil if it has missed a pass or been written twice in one.
@@ -94,10 +107,14 @@ function Recording:next_rows(key, tokens, width)
   end
 end
 
+--- Tells whether a slab has every pass.
+function Recording:is_whole(key)
+  return self.slabs[key] ~= nil and self.slabs[key].used == self.used
+end
+
 --- Some rows of a slab, if it is whole.
 function Recording:read(key, rows)
-  local slab = self.slabs[key]
-  return slab and slab.used == self.used and slab.tensor:index_select(1, rows) or nil
+  return self:is_whole(key) and self.slabs[key].tensor:index_select(1, rows) or nil
 end
 
 --- The row of each token of a training batch, if all of them were kept.
@@ -119,16 +136,22 @@ function Recording:find(batch)
   return rille.tensor(rows, { dtype = "i32", device = self.model.device }):retain()
 end
 
---- The log-probs and entropies that sampling gave, if it gave them for every token of the batch.
-function Recording:scores(batch)
-  local tokens = require("rille.rl.tokens")
+--- The log-probs and entropies of a training batch, if every token was drawn at this temperature,
+--- and still has the log-prob that it was drawn with. A feature may have edited its sample since.
+function Recording:scores(batch, rows, temperature)
+  local logprobs, entropies, before = {}, {}, rows:index_select(1, batch.rows):to_list()
   for _, sample in ipairs(batch.samples) do
-    if not self.samples[sample] or sample.mask or #sample.logprobs ~= #sample.ids then
-      return nil
+    for i, id in ipairs(sample.ids) do
+      local at = #logprobs + 1
+      local draw = self.draws[before[at] * self.model.vocabulary + id]
+      if not (draw and draw[1] == (sample.logprobs or {})[i] and draw[3] == temperature) then
+        return nil
+      end
+      logprobs[at], entropies[at] = draw[1], draw[2]
     end
   end
-  return { tokens.column(batch.samples, function(sample) return sample.logprobs end),
-    tokens.column(batch.samples, function(sample) return sample.entropies end) }
+  local options = { dtype = "f32", device = self.model.device }
+  return { rille.tensor(logprobs, options), rille.tensor(entropies, options) }
 end
 
 --- Sets a field until the result, a `<close>` variable, ends.
@@ -140,8 +163,8 @@ end
 
 local LEAN = { keeps_tensors = false }
 
---- `now.recording` is the step's, `now.pass` the batch being recorded, and `now.linear` what stands
---- in for a matmul inside a layer.
+--- `now.recording` is the step's, `now.pass` the batch being recorded, `now.head` what the last
+--- such pass gave, and `now.linear` what stands in for a matmul inside a layer.
 local function patch_sampling(hooks, now)
   hooks:wrap("engine.logits", function(inner, model, batch)
     local recording = now.recording
@@ -153,8 +176,19 @@ local function patch_sampling(hooks, now)
     end
     local _ <close> = setting(now, "pass", batch)
     local logits = inner(model, batch)
-    recording:add(batch)
+    now.head = { logits = logits, version = logits:version(), rows = recording:add(batch) }
     return logits
+  end, LEAN)
+
+  -- Logits that another patch has changed are not those that training would compute.
+  hooks:wrap("op.logprobs", function(inner, logits, ids, temperature, ...)
+    local logprobs, entropies = inner(logits, ids, temperature, ...)
+    local head = now.head
+    if head and rawequal(logits, head.logits) and logits:version() == head.version then
+      now.recording:add_draws(head.rows, ids:to_list(), logprobs:to_list(), entropies:to_list(),
+        temperature)
+    end
+    return logprobs, entropies
   end, LEAN)
 
   hooks:wrap("op.linear", function(inner, x, weight, ...)
@@ -175,7 +209,12 @@ local function record_layer(now, inner, layer, x, batch)
     return linear(input, weight, bias, into)
   end)
   local output = inner(layer, x, batch)
-  require("rille.tensor.ops").copy(recording:next_rows(layer, tokens, output.shape[2]), output)
+  local rows = recording:next_rows(layer, tokens, output.shape[2])
+  if rows then
+    require("rille.tensor.ops").copy(rows, output)
+  else
+    recording.version = nil -- a patch skips or repeats this layer, so no row can be trusted
+  end
   return output
 end
 
@@ -227,7 +266,7 @@ local function patch_model(hooks, now)
     local replay = replays[batch]
     if batch == now.pass then
       return record_layer(now, inner, layer, x, batch)
-    elseif not (replay and x.requires_grad) then
+    elseif not (replay and x.requires_grad and replay.recording:is_whole(layer)) then
       return inner(layer, x, batch)
     end
     replay.batch, replay_layer = replay.batch or lasting(batch), replay_layer or replayed_layer(now)
@@ -235,8 +274,9 @@ local function patch_model(hooks, now)
   end, LEAN)
 
   hooks:wrap("model.score", function(inner, model, hidden, batch, temperature)
-    local known = replays[batch] and temperature == hooks.run.options.temperature
-      and replays[batch].recording:scores(batch)
+    local replay, is_replaced = replays[batch], require("rille.rl.checks").is_replaced
+    local known = replay and not (is_replaced("model.score") or is_replaced("engine.logits"))
+      and replay.recording:scores(batch, replay.rows, temperature)
     if not known then
       return inner(model, hidden, batch, temperature)
     end
@@ -271,7 +311,7 @@ local function patch_step(hooks, config, state, now)
   local function drop()
     if now.recording then
       now.recording:free()
-      now.recording = nil
+      now.recording, now.head = nil, nil
     end
   end
 
@@ -290,12 +330,17 @@ local function patch_step(hooks, config, state, now)
     return inner(prompts)
   end, LEAN)
 
-  for _, hook in ipairs({ "run.step_begin", "train.reduce" }) do
-    hooks:wrap(hook, function(inner, ...)
+  hooks:wrap("run.step_begin", function(inner, ...)
+    drop()
+    return inner(...)
+  end, LEAN)
+
+  hooks:wrap("run.stage", function(inner, name, ...)
+    if name == "update" then
       drop()
-      return inner(...)
-    end, LEAN)
-  end
+    end
+    return inner(name, ...)
+  end, LEAN)
 
   hooks:wrap("run.step_end", function(inner, metrics)
     local is_check = metrics.step > state.trusted_until or now.digest ~= state.digest

@@ -91,6 +91,42 @@ function T.test_a_patch_that_parts_sampling_from_training_ends_reuse()
   lu.assertTrue(metrics[3].logprob_gap > 0.01 and metrics[4].logprob_gap > 0.01)
 end
 
+-- Each does nothing to a log-prob in step 1, so the check of the gap cannot find it.
+for name, patch in pairs({
+  forces_the_last_token = [[hooks:wrap("rl.rollout", function(inner, prompts)
+    local groups = inner(prompts)
+    local ids = groups[1].samples[1].ids
+    ids[#ids] = hooks.run.step > 1 and 2 or ids[#ids]
+    return groups
+  end)]],
+  anneals_the_logits = [[hooks:wrap("engine.logits", function(inner, ...)
+    return inner(...) * hooks.run.step
+  end)]],
+  anneals_the_logits_in_place = [[hooks:wrap("engine.sample", function(inner, logits, draw)
+    logits:copy_from(logits * hooks.run.step)
+    return inner(logits, draw)
+  end)]],
+  anneals_the_temperature = [[hooks:replace("rl.rollout", function(prompts)
+    return hooks.run.models.policy:generate(prompts,
+      { group_size = 4, max_new_tokens = 6, temperature = hooks.run.step })
+  end)]],
+  replaces_the_entropy = [[hooks:replace("model.score", function(model, hidden, batch, temperature)
+    local logprobs, entropy = rille.nn.functional.token_logprobs(hidden, model.head, batch.targets,
+      temperature, model.vocabulary)
+    return logprobs, entropy * entropy
+  end)]],
+  runs_a_layer_twice = [[hooks:wrap("model.layer", function(inner, layer, x, batch)
+    return inner(layer, hooks.run.step > 1 and layer.index == 2 and inner(layer, x, batch) or x,
+      batch)
+  end)]],
+}) do
+  T["test_with_a_patch_that_" .. name] = function()
+    local flags = { "--entropy-coef", 0.1, "--steps", 2, "--feature", training.patch(patch) }
+    local metrics, plain = assert_same_weights(table.unpack(flags))
+    lu.assertEquals(gaps(metrics), gaps(plain))
+  end
+end
+
 function T.test_a_resumed_run_reuses_in_the_same_steps()
   local flags = { "--reuse-rollout", "--lr-schedule", "constant" }
   local out = training.train("--steps", 2, table.unpack(flags))
