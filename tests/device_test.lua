@@ -23,6 +23,13 @@ function T.test_threads_and_instruction_sets_are_checked()
   support.raises("no instruction set 'mmx'", device.instruction_set, "mmx")
 end
 
+function T.test_threads_follow_the_affinity_mask()
+  local first = support.read("/proc/self/status"):match("Cpus_allowed_list:%s*(%d+)")
+  local command = support.command({ "-e", "print(rille.device.threads())" })
+  local pipe <close> = assert(io.popen(("taskset -c %s %s"):format(first, command)))
+  lu.assertEquals(pipe:read("a"), "1\n")
+end
+
 function T.test_memory_is_counted_and_given_back()
   device.empty_cache()
   device.reset_peak()
