@@ -5,7 +5,8 @@ return rille.feature({
   name = "importance-sampling",
   summary = "Corrects for a sampler that differs from the trainer; on with --quantized-rollout",
   is_needed = function(config)
-    return config.importance_sampling or config.quantized_rollout and config.updates_per_rollout
+    return config.importance_sampling or config.quantized_rollout and config.updates_per_rollout,
+      "neither --importance-sampling nor --quantized-rollout is given to a trainer"
   end,
   options = {
     importance_cap = { type = "number", default = 2, above = 0,

@@ -45,6 +45,39 @@ function T.test_rl_rollout_can_change_the_groups()
   lu.assertEquals({ #samples_of(out), metrics[2].logprob_gap }, { 8, 0 })
 end
 
+function T.test_rl_rollout_need_not_pass_on_rows_and_answers()
+  local flags = { "--steps", 1, "--reward", support.temp_file(".lua",
+    "return function(sample) return tonumber(sample.answer) + #sample.row.prompt end") }
+  local _, plain = training.train(table.unpack(flags))
+  local _, from_ids = train(wrapping("rl.rollout", "prompts",
+    "return inner({ prompts[1].prompt_ids, prompts[2].prompt_ids })"), table.unpack(flags))
+  local _, by_hand = train(replacing("rl.rollout", "prompts", [[
+    for _, prompt in ipairs(prompts) do
+      prompt.samples = { { ids = { 4 }, logprobs = { -1 }, text = "a", finish = "stop" } }
+    end
+    return prompts]]), table.unpack(flags))
+  lu.assertEquals({ from_ids[1].reward, by_hand[1].reward }, { plain[1].reward, plain[1].reward })
+  lu.assertEquals(by_hand[1].entropy, rille.json.null)
+end
+
+function T.test_the_logs_follow_samples_that_were_edited()
+  local out, metrics = train(wrapping("rl.rollout", "prompts", [[
+    local groups = inner({ prompts[1] })
+    for _, sample in ipairs(groups[1].samples) do
+      sample.ids, sample.logprobs, sample.mask = { 4, 5, 6 }, { -1, -1, -1 }, { 1, 0, 1 }
+      sample.entropies, sample.prompt_ids = { 1, 50, 3, 70 }, { 2 }
+    end
+    return groups]]), "--steps", 1)
+  lu.assertEquals({ metrics[1].entropy, samples_of(out)[1].prompt }, { 2, "<|im_end|>" })
+end
+
+function T.test_engine_sample_can_give_what_argmax_does()
+  local out = train(replacing("engine.sample", "logits, draw",
+    "return logits:narrow(2, 1, draw.vocabulary):argmax(2)"), "--steps", 1)
+  local greedy = training.train("--temperature", 0, "--steps", 1)
+  lu.assertEquals(samples_of(out, "ids"), samples_of(greedy, "ids"))
+end
+
 -- Every sample stops at its third token; the environment answers its first stop with 40 and 41.
 local TWO_TURNS = wrapping("engine.sample", "logits, draw", [[
   local ids = inner(logits, draw):to_list()
@@ -121,6 +154,23 @@ function T.test_rl_prepare_adds_columns_that_follow_their_samples_into_micro_bat
     hooks.run:log("batches", (hooks.run.metrics.batches or 0) + 1)
     return inner(batch)]]), "--micro-batch-tokens", 32)
   lu.assertTrue(metrics[1].batches > 2)
+end
+
+function T.test_rl_prepare_can_give_the_flat_tensor_of_logprobs()
+  local _, metrics = train(replacing("rl.prepare", "samples",
+    "return { teacher = hooks.run.models.policy:logprobs(samples) }") .. wrapping("rl.loss",
+    "batch", "return inner(batch) * 0 + (batch.teacher - batch.logprobs):abs() + 1"),
+    "--micro-batch-tokens", 32, "--stop", "e", "--max-new-tokens", 20, "--steps", 1)
+  lu.assertAlmostEquals(metrics[1].loss, 1, 1e-6)
+end
+
+function T.test_a_patch_finds_gradients_when_every_group_was_skipped()
+  for _, case in ipairs({ { "train.reduce", "given" }, { "train.update", "given.parameters" } }) do
+    local _, metrics = train(wrapping(case[1], "given", ([[
+      for _, weight in ipairs(%s) do weight.grad = weight.grad / 2 end
+      return inner(given)]]):format(case[2])), "--reward", EQUAL_REWARDS)
+    lu.assertEquals(metrics[2].grad_norm, 0)
+  end
 end
 
 function T.test_a_group_that_needs_no_gradient_is_skipped_but_adamw_still_steps()
@@ -241,6 +291,13 @@ function T.test_a_wrong_value_is_blamed_on_its_hook()
     { "rl.rollout", "", "must give a list of groups, not nil" },
     { "rl.rollout", "return { { prompt_ids = { 1 }, samples = { { ids = { 4 } } } } }",
       "must give each sample's logprobs a list of 1" },
+    { "rl.rollout", "return { { prompt_ids = { 1 }, samples = { { ids = {}, logprobs = {} } } } }",
+      "must give each sample its text" },
+    { "rl.rollout", "return { { prompt_ids = { 1 }, samples = {} } }", "its prompt's row",
+      "--reward", "arithmetic" },
+    { "engine.sample", "return { 4 }", "must give a tensor of 8 token ids" },
+    { "rl.reward", "return { 1, 0 }", "with each sample.reward set in place, not a list of 2" },
+    { "rl.reward", "return { (...)[1] }", "the same groups" },
     { "rl.turn", "return 'Hi'", "must be a list of token ids", "--stop", "a" },
     { "rl.reward", "(...)[1].samples[1].reward = 0 / 0", "a finite number or nil" },
     { "rl.select", "return true", "must give a list of groups, not true" },

@@ -37,7 +37,7 @@ M.logits = hooks.declare("engine.logits",
   end)
 
 M.sample = hooks.declare("engine.sample",
-  "logits, draw -> the next token of each of `draw.samples`, as an i32 tensor",
+  "logits, draw -> the next token of each of `draw.samples`, as a tensor",
   ---@param logits rille.Tensor
   ---@param draw rille.Draw
   ---@return rille.Tensor

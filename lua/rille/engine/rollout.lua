@@ -139,6 +139,10 @@ function Rollout:pass(forest, ready, rows, cache)
   batch.cache, batch.samples = cache, draw.samples
   local logits = engine_hooks.logits(self.model, batch)
   local ids = engine_hooks.sample(logits, draw)
+  if not (tensor.is_tensor(ids) and ids:numel() == #ready) then
+    errors.fail("the hook engine.sample must give a tensor of %d token ids", #ready)
+  end
+  ids = ids:to("i32"):reshape(#ready) -- `argmax` gives i64
   local logprobs, entropies = ops.logprobs(logits, ids, temperature, draw.vocabulary)
   return ids:to_list(), logprobs:to_list(), entropies:to_list()
 end

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local forest = require("rille.engine.forest")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
 local shapes = require("rille.tensor.shapes")
@@ -112,9 +113,30 @@ function M.groups(hook, groups)
   return groups
 end
 
---- Rewards that are numbers, or absent.
+--- Groups that have what a reward reads.
+---@param groups rille.Group[]
+---@param reward rille.Reward
+function M.scorable(groups, reward)
+  for _, group in ipairs(groups) do
+    if not reward.script then
+      M.of_type("rl.rollout", group.row, "table", "each group its prompt's row")
+    end
+    for _, sample in ipairs(group.samples) do
+      M.of_type("rl.rollout", sample.text, "string", "each sample its text")
+      M.of_type("rl.rollout", sample.finish, "string", 'each sample a finish, "stop" or "length"')
+    end
+  end
+end
+
+--- Rewards that are numbers, or absent. They are set in place, so any other result would be lost.
+---@param given any What `rl.reward` gave.
 ---@param samples rille.Sample[]
-function M.rewards(samples)
+function M.rewards(given, samples)
+  local are_groups = is_list(given) and type(given[1]) == "table" and given[1].samples
+  if given ~= nil and #samples > 0
+    and not (are_groups and shapes.same(forest.samples_of(given), samples)) then
+    refuse("rl.reward", "nothing or the same groups, with each sample.reward set in place", given)
+  end
   for _, sample in ipairs(samples) do
     if sample.reward ~= nil and not is_finite(sample.reward) then
       refuse("rl.reward", "each sample a reward that is a finite number or nil", sample.reward)
@@ -126,13 +148,25 @@ local function plain(value)
   return tensor.is_tensor(value) and value:to_table() or value
 end
 
---- For each sample a number, or a list with one for each token. Tensors serve as lists.
+--- Cuts a list with a number for each token of all samples into a list for each. Any other list
+--- stays as it is.
+local function cut_by_sample(list, samples)
+  local parts, done = {}, 0
+  for i, sample in ipairs(samples) do
+    parts[i], done = table.move(list, done + 1, done + #sample.ids, 1, {}), done + #sample.ids
+  end
+  return #list == done and type(list[1]) == "number" and parts or list
+end
+
+--- For each sample a number, or a list with one for each token; or one flat list of all their
+--- tokens, as `model:logprobs` gives. Tensors serve as lists.
 ---@param hook string
 ---@param values any
 ---@param samples rille.Sample[]
 ---@return table<rille.Sample, number|number[]>
 function M.by_sample(hook, values, samples)
   local list, found = plain(values), {}
+  list = is_list(list) and #list ~= #samples and cut_by_sample(list, samples) or list
   if not is_list(list) or #list ~= #samples then
     refuse(hook, ("a list with an entry for each of the %d samples"):format(#samples), values)
   end

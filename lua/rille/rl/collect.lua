@@ -7,6 +7,28 @@ local rl_hooks = require("rille.rl.hooks")
 
 local MOST_ROUNDS = 1000
 
+--- A patch of `rl.rollout` need not pass on what rewards read of a prompt: a group is known by its
+--- prompt's list of ids, and a sample by its group.
+local function hand_down(prompts, groups)
+  local prompt_of = {}
+  for _, prompt in ipairs(prompts) do
+    prompt_of[prompt.prompt_ids] = prompt
+  end
+  for _, group in ipairs(groups) do
+    local prompt = group.row == nil and prompt_of[group.prompt_ids]
+    if prompt then
+      group.row, group.where, group.answer = prompt.row, prompt.where, prompt.answer
+    end
+    for _, sample in ipairs(group.samples) do
+      sample.row = sample.row or group.row
+      if sample.answer == nil then
+        sample.answer = group.answer
+      end
+    end
+  end
+  return groups
+end
+
 local function sample_groups(run)
   local rows = checks.tables("data.rows", rl_hooks.rows(run.options.prompts_per_step), "rows")
   local prompts, source = {}, checks.is_patched("data.prompt") and "what data.prompt gives" or nil
@@ -15,7 +37,7 @@ local function sample_groups(run)
     run.models.policy:check_ids(ids, run.dataset:where(row) .. ": " .. (source or "the prompt"))
     prompts[i] = run.prompts:of(row, ids)
   end
-  return checks.groups("rl.rollout", rl_hooks.rollout(prompts))
+  return hand_down(prompts, checks.groups("rl.rollout", rl_hooks.rollout(prompts)))
 end
 
 --- Samples and scores groups until `rl.select` has enough.
@@ -32,8 +54,7 @@ return function(run)
     end
     local groups = run:stage("rollout", sample_groups, run)
     local samples = forest.samples_of(groups)
-    run:stage("reward", rl_hooks.reward, groups)
-    checks.rewards(samples)
+    checks.rewards(run:stage("reward", rl_hooks.reward, groups), samples)
     summary:add(groups)
     kept, wants_more = rl_hooks.select(table.move(groups, 1, #groups, #kept + 1, kept))
     checks.tables("rl.select", kept, "groups")

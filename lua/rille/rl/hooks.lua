@@ -78,6 +78,7 @@ M.reward = hooks.declare("rl.reward",
     if not hooks.run.reward then
       errors.usage("--reward is required, since the patch of rl.reward calls the default")
     end
+    checks.scorable(groups, hooks.run.reward)
     hooks.run.reward:score(groups)
     return groups
   end)

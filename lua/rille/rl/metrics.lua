@@ -14,7 +14,7 @@ local M = {}
 ---@field truncated integer
 ---@field private rewards number[] Their sum and their count.
 ---@field private spreads number[] Likewise.
----@field private entropy number
+---@field private entropy number[] Likewise.
 ---@field private parts table<string, number[]> Likewise.
 local Summary = {}
 Summary.__index = Summary
@@ -23,7 +23,7 @@ Summary.__index = Summary
 ---@return rille.Summary
 function M.summary()
   return setmetatable({ samples = 0, tokens = 0, truncated = 0, rewards = { 0, 0 },
-    spreads = { 0, 0 }, entropy = 0, parts = {} }, Summary)
+    spreads = { 0, 0 }, entropy = { 0, 0 }, parts = {} }, Summary)
 end
 
 local function count_in(total, value)
@@ -43,8 +43,10 @@ function Summary:add(groups)
     for _, sample in ipairs(group.samples) do
       self.rewards = sample.reward and count_in(self.rewards, sample.reward) or self.rewards
       self.truncated = self.truncated + (sample.finish == "length" and 1 or 0)
-      for _, entropy in ipairs(sample.entropies or {}) do
-        self.entropy = self.entropy + entropy
+      for i = 1, math.min(#sample.ids, #(sample.entropies or {})) do
+        if not (sample.mask and sample.mask[i] == 0) then
+          count_in(self.entropy, sample.entropies[i])
+        end
       end
       for name, value in pairs(sample.reward_parts or {}) do
         self.parts[name] = count_in(self.parts[name], value)
@@ -66,7 +68,7 @@ function Summary:means()
     means["reward/" .. name] = mean(table.unpack(self.parts[name]))
   end
   means.completion_length = mean(self.tokens, self.samples)
-  means.entropy = mean(self.entropy, self.tokens)
+  means.entropy = mean(table.unpack(self.entropy))
   means.truncated = mean(self.truncated, self.samples)
   means.unscored = mean(self.samples - self.rewards[2], self.samples)
   return means
@@ -100,10 +102,12 @@ local LOGGED = {
 ---@param groups rille.Group[]
 function M.log_samples(run, groups)
   for place, group in ipairs(groups) do
-    local prompt = run.models.policy.tokenizer:decode(group.prompt_ids)
+    local tokenizer = run.models.policy.tokenizer
+    local prompt = tokenizer:decode(group.prompt_ids)
     for _, sample in ipairs(forest.samples_of({ group })) do
       local line = json.object({ group = place })
-      line.prompt = prompt
+      line.prompt = sample.prompt_ids == group.prompt_ids and prompt
+        or tokenizer:decode(sample.prompt_ids)
       for _, name in ipairs(LOGGED) do
         line[name] = sample[name] or name == "reward" and json.null or nil
       end

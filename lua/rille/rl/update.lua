@@ -132,6 +132,16 @@ local function warn_of_skipping(run, needed, samples, has_own_loss)
   end
 end
 
+--- A weight that no loss reached has no gradient, which AdamW takes for zero. A patch gets zeros,
+--- or it would fail only on the step in which every group happens to be skipped.
+local function fill_gradients(parameters)
+  for _, parameter in ipairs(parameters) do
+    if parameter.requires_grad and not parameter.grad then
+      parameter.grad = tensor.zeros_like(parameter):retain()
+    end
+  end
+end
+
 --- Makes the step's updates, and logs their means.
 ---@param run rille.Run
 ---@param optimizer rille.AdamW
@@ -150,6 +160,9 @@ function M.train(run, optimizer, groups)
     end)
     run:stage("update", function()
       configure(optimizer, run, update)
+      if checks.is_patched("train.reduce", "train.update") then
+        fill_gradients(optimizer.parameters)
+      end
       rl_hooks.reduce(optimizer.parameters)
       totals.lr = totals.lr + optimizer.lr
       totals.grad_norm = totals.grad_norm + checks.of_type("train.update",
