@@ -4,9 +4,14 @@
 #include "core/arithmetic.h"
 #include "device/cpu/simd/lanes.h"
 
-/* A tile stops to prefetch after this many steps along depth, a few lines at a time: a long burst
- * would fill the processor's queue of misses and stall the arithmetic. */
+/* Prefetches are spread thinly: a burst would fill the processor's queue of misses and stall the
+ * arithmetic. One run of memory is fetched from inside a tile's loop, every other step. Pieces are
+ * fetched a few lines at a time, between stretches of steps. */
 enum { STRETCH = 32, UNROLLED_STEPS = 4, LINE = 64 };
+
+INLINE void fetch_line(uintptr_t at) {
+  __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
 
 typedef struct fetcher {
   uintptr_t at, piece_end;
@@ -14,10 +19,15 @@ typedef struct fetcher {
   int64_t lines; /* at each stop */
 } fetcher;
 
+typedef struct lookahead {
+  uintptr_t run, run_step;
+  fetcher pieces[2];
+} lookahead;
+
 INLINE void fetch_some(fetcher *from) {
   uintptr_t at = from->at;
   for (int64_t line = from->lines; line > 0; line--) {
-    __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    fetch_line(at);
     at += LINE;
     if (at >= from->piece_end) {
       if (--from->rest.pieces == 0) {
@@ -59,7 +69,7 @@ INLINE void take_steps(const int steps, const int rows, const int panels, const 
 }
 
 INLINE void tile(const int rows, const int panels, const form kind, const rille_product *whole,
-                 int64_t row, int64_t panel, fetcher fetchers[2]) {
+                 int64_t row, int64_t panel, lookahead *ahead) {
   lanes sums[RILLE_TILE_ROWS][RILLE_TILE_PANELS];
   UNROLLED for (int r = 0; r < rows; r++) {
     UNROLLED for (int p = 0; p < panels; p++) {
@@ -74,13 +84,21 @@ INLINE void tile(const int rows, const int panels, const form kind, const rille_
                  kind == ANY_STEPS ? whole->a_step : 1,
                  whole->b_panel,
                  (kind == ANY_STEPS ? whole->b_step : RILLE_LANES) * b_size};
+  uintptr_t run = ahead->run;
+  const uintptr_t run_step = ahead->run_step;
   int64_t left = whole->depth;
   while (left > 0) {
-    fetch_some(&fetchers[0]);
-    fetch_some(&fetchers[1]);
+    if ((ahead->pieces[0].lines | ahead->pieces[1].lines) != 0) {
+      fetch_some(&ahead->pieces[0]);
+      fetch_some(&ahead->pieces[1]);
+    }
     if (kind != ANY_STEPS && left >= STRETCH) {
       _Pragma("GCC unroll 1") for (int turn = 0; turn < STRETCH / UNROLLED_STEPS; turn++) {
-        take_steps(UNROLLED_STEPS, rows, panels, kind, &at, sums);
+        UNROLLED for (int half = 0; half < UNROLLED_STEPS / 2; half++) {
+          fetch_line(run);
+          run += run_step;
+          take_steps(2, rows, panels, kind, &at, sums);
+        }
       }
     } else {
       for (int64_t steps = rille_min(left, STRETCH); steps > 0; steps--) {
@@ -89,6 +107,7 @@ INLINE void tile(const int rows, const int panels, const form kind, const rille_
     }
     left -= STRETCH;
   }
+  ahead->run = run;
   float *c = whole->c + row * whole->c_row + panel * whole->c_panel;
   const int64_t c_row = whole->c_row;
   const int64_t c_panel = whole->c_panel;
@@ -101,14 +120,14 @@ INLINE void tile(const int rows, const int panels, const form kind, const rille_
 
 #if UNROLLS
 typedef void tile_function(const rille_product *whole, int64_t row, int64_t panel,
-                           fetcher fetchers[2]);
+                           lookahead *ahead);
 
 /* A function for each shape and form, so that each gets all the registers. */
 #define TILE(rows, panels, kind)                                                                   \
   static void tile_##rows##_##panels##_##kind(const rille_product *whole, int64_t row,             \
-                                              int64_t panel, fetcher fetchers[2]) {                \
+                                              int64_t panel, lookahead *ahead) {                   \
     if ((rows) * (panels) <= ACCUMULATORS) {                                                       \
-      tile(rows, panels, kind, whole, row, panel, fetchers);                                       \
+      tile(rows, panels, kind, whole, row, panel, ahead);                                          \
     }                                                                                              \
   }
 #define TILE_ENTRY(rows, panels, kind)                                                             \
@@ -131,6 +150,26 @@ static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][FORMS] = {
 #define RUN_TILE(rows, panels, ...) tile((int)(rows), (int)(panels), __VA_ARGS__)
 #endif
 
+static lookahead plan_ahead(const rille_product *whole, int64_t tile_count, form kind) {
+  lookahead ahead = {.run = (uintptr_t)whole->b};
+  const int64_t stops = tile_count * rille_parts(whole->depth, STRETCH);
+  const int64_t turns = kind == ANY_STEPS ? 0 : tile_count * (whole->depth / STRETCH) * STRETCH / 2;
+  for (int i = 0; i < 2; i++) {
+    const rille_ahead wanted = whole->ahead[i];
+    const uintptr_t start = (uintptr_t)wanted.start;
+    const int64_t lines = wanted.pieces * rille_parts(wanted.bytes, LINE);
+    if (i == 0 && lines > 0 && lines <= turns &&
+        (wanted.pieces == 1 || wanted.stride == wanted.bytes)) {
+      ahead.run = start;
+      ahead.run_step = (uintptr_t)rille_parts(lines * LINE, turns);
+    } else if (lines > 0 && stops > 0) {
+      ahead.pieces[i] =
+          (fetcher){start, start + (uintptr_t)wanted.bytes, wanted, rille_parts(lines, stops)};
+    }
+  }
+  return ahead;
+}
+
 /* Rows go in nearly equal strips: 16 as 6, 5 and 5, since 4 would leave the multipliers idle. */
 static void multiply(const rille_product *whole) {
   if (whole->rows == 0) {
@@ -142,23 +181,12 @@ static void multiply(const rille_product *whole) {
   const int64_t width = rille_min(RILLE_TILE_PANELS, ACCUMULATORS / (low + (taller > 0)));
   const bool has_unit_steps = whole->a_step == 1 && whole->b_step == RILLE_LANES;
   const form kind = has_unit_steps ? PANELS + whole->b_is_bf16 : ANY_STEPS;
-  fetcher fetchers[2];
-  for (int i = 0; i < 2; i++) {
-    const rille_ahead ahead = whole->ahead[i];
-    fetchers[i] = (fetcher){(uintptr_t)ahead.start, (uintptr_t)ahead.start + (uintptr_t)ahead.bytes,
-                            ahead, 0};
-    if (ahead.pieces > 0) {
-      const int64_t stops =
-          strips * rille_parts(whole->panels, width) * rille_parts(whole->depth, STRETCH);
-      fetchers[i].lines =
-          rille_parts(ahead.pieces * rille_parts(ahead.bytes, LINE), rille_max(stops, 1));
-    }
-  }
+  lookahead ahead = plan_ahead(whole, strips * rille_parts(whole->panels, width), kind);
   for (int64_t panel = 0; panel < whole->panels; panel += width) {
     const int64_t panels = rille_min(width, whole->panels - panel);
     for (int64_t strip = 0, row = 0; strip < strips; strip++) {
       const int64_t rows = low + (strip < taller);
-      RUN_TILE(rows, panels, kind, whole, row, panel, fetchers);
+      RUN_TILE(rows, panels, kind, whole, row, panel, &ahead);
       row += rows;
     }
   }

@@ -26,7 +26,7 @@ INLINE void whole_tile(const int rows, const rille_whole_product *whole, const i
     }
     int64_t steps = rille_min(left, PAIRS_AT_ONCE);
     do {
-      __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+      fetch_line(ahead);
       ahead += ahead_step;
       whole_part across[PARTS];
       UNROLLED for (int64_t p = 0; p < PARTS; p++) {
