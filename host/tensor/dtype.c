@@ -148,6 +148,10 @@ void rille_read_floats(rille_run from, float *to) {
 }
 
 void rille_write_floats(rille_run to, const float *from) {
+  if (to.dtype == RILLE_F32 && to.step == 1) {
+    memmove(to.data, from, (size_t)to.count * sizeof(float));
+    return;
+  }
   switch (to.dtype) {
   case RILLE_F32:
     WRITE(float, from[i]);

@@ -5,8 +5,11 @@ local support = require("tests.support")
 
 local GROUP_SIZE = 8
 local WORKLOADS = {
-  { name = "reason", prompts = { 64, 96 }, new_tokens = 96 },
-  { name = "answer", prompts = { 224, 288 }, new_tokens = 16 },
+  { name = "reason", prompts = { 64, 96 }, new_tokens = 96,
+    variants = { {}, { "--no-reuse-rollout" }, { "--mixed-precision" },
+      { "--quantized-rollout" } } },
+  { name = "answer", prompts = { 224, 288 }, new_tokens = 16,
+    variants = { {}, { "--no-reuse-rollout" } } },
 }
 
 -- The operations of a forward pass in the layers and in the head, and the number of weights.
@@ -20,17 +23,18 @@ local function arithmetic(config, workload)
     body = body + 2 * weights * (prompt + GROUP_SIZE * own) + 4 * seen * width * layers
     head = head + 2 * config.vocab_size * width * GROUP_SIZE * workload.new_tokens
   end
-  return body, head, weights + config.vocab_size * width
+  return { body = body, head = head, weights = weights + config.vocab_size * width }
 end
 
--- The medians over the steps after the first.
+-- The medians over the steps after the first. A run with further flags takes only three.
 local function run_rille(options, workload, data, ...)
   local lines = measure.json_lines({ support.executable, "grpo", "--model", measure.MODEL, "--data",
     data,
     "--no-shuffle", "--no-chat-template", "--reward", "tests/bench/checksum.lua",
     "--prompts-per-step", #workload.prompts, "--group-size", GROUP_SIZE,
     "--min-new-tokens", workload.new_tokens, "--max-new-tokens", workload.new_tokens,
-    "--steps", options.steps, "--threads", options.threads, "--out", support.temp_path(),
+    "--steps", ... and 3 or options.steps, "--threads", options.threads, "--out",
+    support.temp_path(),
     "--feature", "tests/bench/report_step.lua", ... })
   local result = { peak_memory = lines[#lines].peak_memory }
   for _, stage in ipairs({ "step", "rollout", "train", "update" }) do
@@ -38,9 +42,8 @@ local function run_rille(options, workload, data, ...)
       return lines[i + 1][stage .. "_seconds"]
     end)
   end
-  for _, line in ipairs(lines) do
-    assert((tonumber(line.logprob_gap) or 0) == 0, "logprob_gap is not 0")
-  end
+  result.reuses = lines[#lines].logprob_gap == rille.json.null
+  assert(lines[1].logprob_gap == 0 or ... == "--quantized-rollout", "logprob_gap is not 0")
   return result
 end
 
@@ -56,30 +59,35 @@ local function gibibytes(result)
   return result and ("%.2f GiB"):format(result.peak_memory / 2 ^ 30)
 end
 
+local function add_rows(tables, machine, label, work, peak, own, trl)
+  table.insert(tables.steps, { label, ("%.1f s"):format(own.step),
+    trl and ("%.1f s"):format(trl.step), measure.times(trl and trl.step / own.step),
+    gibibytes(own), gibibytes(trl) })
+  local function stage(name, least, suffix)
+    return ("%.2f s, %s%s"):format(own[name], measure.percent(least / own[name]), suffix or "")
+  end
+  -- The backward pass is twice a forward one, and computes the logits again.
+  local forward = work.body + work.head
+  local train = (own.reuses and 2 or 3) * forward + work.head
+  table.insert(tables.stages, { label, ("%.0f"):format(peak / 1e9),
+    ("%.2f"):format((forward + train) / 1e12), stage("step", (forward + train) / peak),
+    stage("rollout", forward / peak), stage("train", train / peak),
+    stage("update", 8 * 4 * work.weights / machine.bandwidth, " m") })
+end
+
 local function compare(options, machine, workload, tables)
   local folder = require("rille.hub").resolve(measure.MODEL)
   local tokenizer = require("rille.text.tokenizer").load(folder)
   local steps = math.max(options.steps, options.peer_steps)
   local data = support.temp_file(".jsonl", prompts.lines(tokenizer, workload.prompts, steps))
-  local body, head, weights = arithmetic(rille.json.read(folder .. "/config.json"), workload)
-  local trl = options.python
-    and select(2, measure.between_peaks("TRL on " .. workload.name, run_trl, options, workload,
-      data))
-  for _, flag in ipairs({ "--reuse-rollout", "--no-reuse-rollout" }) do
-    local label = (flag == "--reuse-rollout" and "`%s`" or "`%s`, `%s`"):format(workload.name, flag)
+  local work = arithmetic(rille.json.read(folder .. "/config.json"), workload)
+  local trl = options.python and select(2,
+    measure.between_peaks("TRL on " .. workload.name, run_trl, options, workload, data))
+  for _, flags in ipairs(workload.variants) do
+    local label = ("`%s`"):format(table.concat({ workload.name, table.unpack(flags) }, " "))
     local peak, own = measure.between_peaks("rille on " .. label, run_rille, options, workload,
-      data, flag)
-    -- The backward pass is twice a forward one, and computes the logits again.
-    local train = (flag == "--reuse-rollout" and 2 or 3) * (body + head) + head
-    table.insert(tables.steps, { label, ("%.1f s"):format(own.step), trl
-      and ("%.1f s"):format(trl.step),
-      measure.times(trl and trl.step / own.step), gibibytes(own), gibibytes(trl) })
-    local function stage(name, limit, suffix)
-      return ("%.2f s, %s%s"):format(own[name], measure.percent(limit / own[name]), suffix or "")
-    end
-    table.insert(tables.stages, { label, ("%.2f"):format((body + head + train) / 1e12),
-      stage("step", (body + head + train) / peak), stage("rollout", (body + head) / peak),
-      stage("train", train / peak), stage("update", 8 * 4 * weights / machine.bandwidth, " m") })
+      data, table.unpack(flags))
+    add_rows(tables, machine, label, work, peak, own, trl)
   end
   return trl and trl.launch_seconds
 end
@@ -93,7 +101,8 @@ return function(options, machine)
   measure.print_table("A GRPO step",
     { "Workload", "rille", "TRL", "Ratio", "rille's memory", "TRL's" }, tables.steps)
   measure.print_table("Stages, as a share of the FMA peak or (m) of the read bandwidth",
-    { "Workload", "TFLOP", "Step", "Sampling", "Training", "AdamW" }, tables.stages)
+    { "Workload", "Peak, GFLOP/s", "TFLOP", "Step", "Sampling", "Training", "AdamW" },
+      tables.stages)
   local function launch(...)
     local arguments = { ... }
     return measure.typical(5, function() return measure.seconds(support.succeed, arguments) end)

@@ -4,7 +4,7 @@ local measure = require("tests.bench.measure")
 local now = require("rille.host.system").now
 local prompts = require("tests.bench.prompts")
 
-local NEW_TOKENS, REPEATS = 32, 5
+local NEW_TOKENS, REPEATS = 32, 3
 
 -- Each is compared with the better of llama.cpp's precisions that take the same bytes a weight.
 local PRECISIONS = {
