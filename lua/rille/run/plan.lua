@@ -115,10 +115,17 @@ function Plan:reason_against(feature)
   end
 end
 
---- Refuses settings that only a feature that is off would read. Switching it off from a stronger
---- layer, as a flag does over a recipe, drops them knowingly.
+--- Tells whether a feature would be on without the layers after `rank`.
 ---@private
-function Plan:refuse_idle_settings(feature, reason)
+function Plan:is_on_up_to(feature, layers, rank)
+  local values = settings.resolve(self.schema, { table.unpack(layers, 1, rank) })
+  return not Plan.reason_against(setmetatable({ values = values }, { __index = self }), feature)
+end
+
+--- Refuses settings that only a feature that is off would read. A stronger layer that puts it off,
+--- as a flag may over a recipe or a stored run, drops them knowingly.
+---@private
+function Plan:refuse_idle_settings(feature, reason, layers)
   local switch, idle = self.given[feature.key], {}
   local is_own_switch = self.schema.by_name[feature.key].feature == feature
   if self.unusable[feature.name] then
@@ -142,7 +149,9 @@ function Plan:refuse_idle_settings(feature, reason)
     end
   end
   for _, given in ipairs(idle) do
-    if not (switch and switch.rank > given.rank and self.schema.by_name[given.name].feature) then
+    local is_dropped = self.schema.by_name[given.name].feature
+      and (switch and switch.rank > given.rank or self:is_on_up_to(feature, layers, given.rank))
+    if not is_dropped then
       errors.usage("%s belongs to the feature %s, which is off: %s", given.where, feature.name,
         reason)
     end
@@ -180,7 +189,7 @@ function Plan:choose(layers)
     local reason = self:reason_against(feature)
     self.why_off[feature.name] = reason
     if reason then
-      self:refuse_idle_settings(feature, reason)
+      self:refuse_idle_settings(feature, reason, layers)
     else
       self.on[#self.on + 1] = feature
     end
