@@ -44,8 +44,10 @@ local function last_step(path)
   return records:step_before(math.huge) or 0
 end
 
-local function is_measured(key)
+--- A `logprob_gap` of null says only that the step did not measure it.
+local function is_measured(key, a, b)
   return key:find("second") or key:find("memory")
+    or key == "logprob_gap" and (a == json.null or b == json.null)
 end
 
 --- The first tensor that differs up to `last`, and how many were equal before it.

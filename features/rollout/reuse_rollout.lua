@@ -289,10 +289,25 @@ end
 
 local COMPUTING = { model = true, engine = true, op = true, ["rl.rollout"] = true }
 
+--- What else decides how an owner's patches act, if it is a feature: its text and its options.
+local function settings_of(run, owner)
+  local parts = {}
+  for _, feature in ipairs(run.command.plan.on) do
+    if feature.name == owner then
+      parts[1] = feature.source
+      for i, option in ipairs(feature.declared_options) do
+        parts[i + 1] = require("rille.run.option_values").show(run.options[option.name])
+      end
+    end
+  end
+  return table.concat(parts, "\n")
+end
+
 --- A digest of the patches that can change what the model computes.
 local function digest_of_patches(hooks)
   local stream = rille.random.stream(0)
   for _, set in ipairs(hooks.snapshot()) do
+    local before = stream
     for _, patch in ipairs(set.patches) do
       local family = patch.hook:match("^[^.]*")
       if COMPUTING[family] or COMPUTING[patch.hook] then
@@ -300,6 +315,7 @@ local function digest_of_patches(hooks)
         stream = stream:fork(patch.hook, code)
       end
     end
+    stream = stream == before and stream or stream:fork(settings_of(hooks.run, set.owner))
   end
   return stream.key
 end

@@ -15,7 +15,7 @@ local function differing_keys(a, b, is_ignored)
   local keys = {}
   for _, key in ipairs(json.keys(a)) do
     local differs = b[key] ~= nil and json.encode(a[key]) ~= json.encode(b[key])
-    keys[#keys + 1] = differs and not is_ignored(key) and key or nil
+    keys[#keys + 1] = differs and not is_ignored(key, a[key], b[key]) and key or nil
   end
   return keys
 end
@@ -23,7 +23,7 @@ end
 --- The first pair of records that differ in a field that both have.
 ---@param paths string[] Two files of JSON lines, ordered by step.
 ---@param last_step number Later steps are not read.
----@param is_ignored fun(key: string): any
+---@param is_ignored fun(key: string, a: any, b: any): any
 ---@return rille.Difference?
 ---@return integer count How many pairs were equal before it.
 function M.in_records(paths, last_step, is_ignored)

@@ -18,6 +18,7 @@ local function assert_same_weights(...)
   local out, metrics = training.train("--steps", 3, "--reuse-rollout", ...)
   local plain, plain_metrics = training.train("--steps", 3, ...)
   lu.assertTrue(training.result(out) == training.result(plain), "the weights differ")
+  support.succeed({ "compare", out, plain })
   return metrics, plain_metrics
 end
 
@@ -124,6 +125,26 @@ for name, patch in pairs({
     local flags = { "--entropy-coef", 0.1, "--steps", 2, "--feature", training.patch(patch) }
     local metrics, plain = assert_same_weights(table.unpack(flags))
     lu.assertEquals(gaps(metrics), gaps(plain))
+  end
+end
+
+function T.test_a_change_to_a_patchs_option_or_to_the_rest_of_its_file_is_checked_at_once()
+  for _, change in ipairs({ "run:set('scale', 2)", "run:reload('scaled')" }) do
+    local path = support.temp_path(".lua")
+    local function write(extra)
+      return runs.feature("scaled", ([[options = { scale = { default = 1 } },
+        patch = function(hooks, config)
+          local function factor() return rille.autograd.is_enabled() and 1 or config.scale * %d end
+          hooks:wrap("model.layer", function(inner, ...) return inner(...) * factor() end)
+        end]]):format(extra), path)
+    end
+    local operator = runs.feature("operator", runs.before("run.between",
+      ("if run.step == 2 then rille.fs.write(%q, %q) %s end"):format(path, support.read(write(2)),
+        change)))
+    local _, metrics = training.train("--steps", 3, "--reuse-rollout", "--feature", write(1),
+      "--feature", operator)
+    lu.assertEquals(gaps(metrics)[2], "reused")
+    lu.assertTrue(gaps(metrics)[3] ~= "reused" and gaps(metrics)[3] > 0.01, change)
   end
 end
 
