@@ -123,6 +123,12 @@ end
 function T.test_faults_in_a_file_name_its_line()
   local typo = runs.feature("typo", runs.before("run.step_ned", ""))
   support.refuse({ "features", "--feature", typo }, 1, typo .. ":2:", "did you mean run.step_end?")
+  for fields, cause in pairs({ ["pach = print"] = "a feature has an unknown field pach",
+    ["options = { n = { type = 'int' } }"] = "the option n needs a type" }) do
+    local path = support.temp_file(".lua",
+      ("\u{feff}-- A\r\n\r\nreturn rille.feature({\r\n name = 'a', %s\r\n})"):format(fields))
+    support.refuse({ "features", "--feature", path }, 1, ("rille: %s:3: %s"):format(path, cause))
+  end
   local plain = support.temp_file(".lua", "return { name = 'x' }")
   support.refuse({ "features", "--feature", plain }, 1, plain, "rille.feature(")
 end

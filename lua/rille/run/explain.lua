@@ -7,6 +7,7 @@ local M = {}
 
 ---@class rille.Explained: rille.Failure
 ---@field file? string The user's file in which it was raised.
+---@field line? integer
 ---@field cause string The message as it was raised.
 ---@field traceback string
 
@@ -47,7 +48,7 @@ end
 ---@return rille.Explained
 function M.handler(problem)
   local is_failure = errors.is_failure(problem)
-  if is_failure and problem.traceback then
+  if is_failure and (problem.traceback or problem.is_interruption) then
     return problem
   end
   local exit_code, message = is_failure and problem.exit_code or 1, message_of(problem)
@@ -64,6 +65,7 @@ function M.handler(problem)
   end
   local explained = errors.new(exit_code, message) --[[@as rille.Explained]]
   explained.file, explained.cause = file, message_of(problem)
+  explained.line = frame and frame.currentline or nil
   explained.traceback = debug.traceback("", 2)
   return explained
 end
@@ -71,10 +73,11 @@ end
 --- Compiles a user's Lua file, as saved by any editor.
 ---@param text string
 ---@param path string
+---@param prelude? string Code to put before the first line's own.
 ---@return function
-function M.compile(text, path)
+function M.compile(text, path, prelude)
   local code = text:gsub("^\xef\xbb\xbf", ""):gsub("^#", "--")
-  local chunk, problem = load(code, "@" .. path, "t")
+  local chunk, problem = load((prelude or "") .. code, "@" .. path, "t")
   if chunk == nil then
     local message = M.with_whole_path(problem --[[@as string]], path)
     errors.fail("%s%s", message:find(path, 1, true) and "" or path .. ": ", message)

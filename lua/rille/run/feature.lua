@@ -80,17 +80,21 @@ function M.declare(declaration)
   return setmetatable(feature, Feature) --[[@as rille.Feature]]
 end
 
+--- `return rille.feature(...)` would be a tail call, which leaves no frame to give an error its
+--- line. Lua makes none while a variable waits to be closed.
+local KEEP_FRAME = "local no_tail_call <close> = nil; "
+
 --- Loads a feature's file.
 ---@param path string
 ---@param source? string In place of what the file holds now.
 ---@return rille.Feature
 function M.load(path, source)
   source = source or fs.read(path)
-  local ok, feature = xpcall(explain.compile(source, path), explain.handler)
+  local ok, feature = xpcall(explain.compile(source, path, KEEP_FRAME), explain.handler)
   if not ok then
-    -- `return rille.feature(...)` is a tail call, which leaves no frame to name the file.
-    if feature.file ~= path then
-      feature.message = ("%s: %s"):format(path, feature.cause)
+    if not feature.message:find(path .. ":", 1, true) then
+      local line = feature.file == path and ":" .. feature.line or ""
+      feature.message = ("%s%s: %s"):format(path, line, feature.cause)
     end
     error(feature)
   elseif type(feature) == "table" and getmetatable(feature) == nil and feature.name then
