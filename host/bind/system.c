@@ -50,7 +50,10 @@ static int system_peak_memory(lua_State *L) {
 }
 
 static void note_signal(int number) {
-  pending_signal = number;
+  /* The signal that stops a job also ends its `| tee`, so a closed pipe may be only its echo. */
+  if (number != SIGPIPE || pending_signal == 0) {
+    pending_signal = number;
+  }
 }
 
 static void handle(int number, void (*handler)(int), int flags) {
@@ -66,18 +69,15 @@ static int system_catch_signals(lua_State *L) {
   handle(SIGINT, handler, (int)SA_RESETHAND); /* so a second Ctrl-C kills */
   handle(SIGTERM, handler, 0);
   handle(SIGUSR1, handler, 0);
+  handle(SIGPIPE, handler, 0);
   return 0;
 }
 
 static int system_pending_signal(lua_State *L) {
-  const int number = pending_signal;
-  if (number == 0) {
-    return 0;
-  }
-  const char *other = number == SIGTERM ? "SIGTERM" : "SIGUSR1";
-  lua_pushstring(L, number == SIGINT ? "SIGINT" : other);
-  lua_pushinteger(L, number);
-  return 2;
+  static const char *const names[] = {
+      [SIGINT] = "SIGINT", [SIGTERM] = "SIGTERM", [SIGUSR1] = "SIGUSR1", [SIGPIPE] = "SIGPIPE"};
+  lua_pushstring(L, names[pending_signal]); /* nil for none */
+  return 1;
 }
 
 static int system_prepare_output(lua_State *L) {

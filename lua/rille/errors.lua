@@ -6,6 +6,7 @@ local M = {}
 ---@class rille.Failure
 ---@field message string
 ---@field exit_code integer
+---@field is_interruption? boolean A signal ended the work, so no code is at fault.
 local Failure = {}
 
 ---@return string
@@ -45,7 +46,8 @@ end
 --- Lets `--debug` look at an error. Message handlers call it, while the stack is still whole.
 ---@param problem rille.Failure|string A string is to be raised again, within a failure's message.
 function M.observe(problem)
-  local is_fault = type(problem) == "string" or problem.exit_code == 1 and problem.message ~= ""
+  local is_fault = type(problem) == "string"
+    or problem.exit_code == 1 and problem.message ~= "" and not problem.is_interruption
   if M.observer and is_fault then
     M.observer(problem)
   end

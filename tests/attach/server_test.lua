@@ -123,7 +123,7 @@ function T.test_a_signal_ends_a_paused_job_and_its_clients_hear()
   local client <close> = live.start({ "attach", job.out, "--watch" })
   client:await("watching")
   job:signal("TERM")
-  lu.assertEquals({ job:finish(), client:finish() }, { 143, 0 })
+  lu.assertEquals({ job:finish(), client:finish() }, { 1, 0 })
   lu.assertStrContains(client:log(), "the job ended after step 1 (SIGTERM)")
 end
 

@@ -51,14 +51,26 @@ function T.test_resume_keeps_the_stored_options()
 end
 
 function T.test_a_signal_gives_up_the_step_unless_it_has_changed_the_weights()
-  for name, code in pairs({ INT = 130, TERM = 143, USR1 = 138 }) do
+  for _, name in ipairs({ "INT", "TERM", "USR1" }) do
     for hook, step in pairs({ ["walk.stride"] = 2, ["walk.update"] = 3 }) do
       local out = support.temp_path()
-      support.refuse(runs.walk(out, "--feature", once(hook, signal(name))), code, "SIG" .. name)
+      support.refuse(runs.walk(out, "--feature", once(hook, signal(name))), 1,
+        "rille: interrupted by SIG" .. name)
+      lu.assertStrContains(fs.read(out .. "/run.json"), '"stopped"')
       lu.assertEquals(runs.checkpoints(out), { step })
       assert_resumes(out)
     end
   end
+end
+
+function T.test_a_run_whose_log_reader_has_gone_saves_its_steps()
+  local out, mark = support.temp_path(), support.temp_path()
+  local waiter = runs.feature("waiter", runs.before("walk.update",
+    ("while run.step == 3 and not rille.fs.exists(%q) do end"):format(mark)))
+  os.execute(("%s 2>&1 | { grep -q '^step 2/'; exec <&-; touch %s; }"):format(
+    support.command(runs.walk(out, "--feature", waiter)), mark))
+  lu.assertEquals(runs.checkpoints(out), { 3 })
+  assert_resumes(out)
 end
 
 function T.test_a_second_ctrl_c_kills()

@@ -84,7 +84,7 @@ end
 
 --- Evaluates code and shows the outcome.
 ---@private
----@return boolean ok, boolean was_interrupted
+---@return boolean ok
 function Client:evaluate(code)
   local ok, text, is_answered
   local was_interrupted = interrupt.guard(function()
@@ -100,7 +100,7 @@ function Client:evaluate(code)
     self.connection:cancel()
     ok, text = false, "interrupted"
   end
-  return console.report(ok, text), was_interrupted
+  return console.report(ok, text)
 end
 
 ---@private
@@ -162,9 +162,8 @@ function Client.main(options)
   commands.interrupt = function() return self:interrupt() end
   self.looks = Session.new(commands, "")
   for _, code in ipairs(options.eval) do
-    local ok, was_interrupted = self:evaluate(code)
-    if not ok then
-      return was_interrupted and 130 or 1
+    if not self:evaluate(code) then
+      return 1
     end
   end
   if options.watch then

@@ -29,14 +29,13 @@ function M.pid() end
 ---@return integer
 function M.peak_memory() end
 
---- Makes SIGINT, SIGTERM and SIGUSR1 set `pending_signal`, or end the process again. Either way
---- it forgets a pending signal. A second SIGINT always ends the process.
+--- Makes SIGINT, SIGTERM, SIGUSR1 and SIGPIPE set `pending_signal`, or end the process again.
+--- Either way it forgets a pending signal. A second SIGINT always ends the process.
 ---@param catch boolean
 function M.catch_signals(catch) end
 
 --- The last signal that was caught, if any.
----@return "SIGINT"|"SIGTERM"|"SIGUSR1"|nil name
----@return integer? number
+---@return "SIGINT"|"SIGTERM"|"SIGUSR1"|"SIGPIPE"|nil name
 function M.pending_signal() end
 
 --- Makes a closed pipe end the process quietly and a file size limit fail the write, whatever the

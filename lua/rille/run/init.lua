@@ -195,7 +195,7 @@ function Run:close(failure)
   self.command:remove_patches()
   self.state:close()
   if self.has_looped or not self.claim.has_work then
-    local is_stop = failure and errors.is_failure(failure) and failure.exit_code > 128
+    local is_stop = failure and errors.is_failure(failure) and failure.is_interruption
       or not failure and self.reason and self.reason ~= "finished"
     -- A full disk must not hide the failure that it has already caused.
     pcall(self.claim.set_status, self.claim,

@@ -288,7 +288,9 @@ function Loop:go(work)
   elseif not (saved and finished) then
     error(saved and finish_failure or save_failure)
   elseif reason:find("^SIG") then
-    error(errors.new(128 + select(2, system.pending_signal()), "interrupted by " .. reason))
+    local interruption = errors.new(1, "interrupted by " .. reason)
+    interruption.is_interruption = true
+    error(interruption)
   elseif self.run.step >= self.first_step then
     warn_of_idle_patches()
   end
