@@ -25,6 +25,7 @@ test    program        tmux          tmux
 lint    program        clang-format  clang-format
 lint    program        clang-tidy    clang-tidy
 lint    program        luacheck      lua-check
+long    program        chromium      chromium
 long    program        qemu-aarch64  qemu-user
 long    arm_compiler   gcc           gcc-aarch64-linux-gnu
 long    arm_compiler   libc          libc6-dev-arm64-cross

@@ -156,7 +156,8 @@ function inspect(event, lines, scales, cursor) {
   }));
   tip.hidden = false;
   tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
-  tip.style.top = `${event.clientY + 16}px`;
+  const fitsBelow = event.clientY + 16 + tip.offsetHeight <= innerHeight;
+  tip.style.top = `${event.clientY + (fitsBelow ? 16 : -16 - tip.offsetHeight)}px`;
 }
 
 function plot(lines, width, height) {
@@ -173,7 +174,8 @@ const charts = html("div", { class: "charts" });
 function drawCharts() {
   const linesOf = (key) => runs.filter((run) => !run.isHidden && run.curves.has(key))
     .map((run) => ({ run, curve: run.curves.get(key) }));
-  const keys = allKeys().filter((key) => key.includes(view.filter) && linesOf(key).length > 0);
+  const wanted = view.filter.trim().toLowerCase();
+  const keys = allKeys().filter((key) => key.toLowerCase().includes(wanted) && linesOf(key).length);
   const cards = keys.map((key, i) => html("div", { class: `card chart${i ? "" : " lead"}` },
     html("h3", {}, html("b", { title: key }, key), linesOf(key).slice(0, 3).map(({ run, curve }) =>
       html("span", { style: `color:${run.colour}` }, number(curve.last))))));
