@@ -11,7 +11,7 @@ local VARIED = "return function(sample) return sample.ids[1] % 5 end"
 local function grpo(reward, ...)
   return { "grpo", "--model", "tests/fixtures/models/llama", "--data", "arithmetic", "--steps", 8,
     "--prompts-per-step", 2, "--group-size", 4, "--max-new-tokens", 6, "--lr", 1e-3, "--threads", 1,
-    "--reward", reward, ... }
+    "--reuse-rollout", "--reward", reward, ... }
 end
 
 local function constant(value, path)
@@ -68,6 +68,7 @@ function T.test_observing_and_generating_leave_the_weights_of_an_untouched_run()
   lu.assertEquals(job:ask(("generate(%s, { temperature = 0 }) == run.models.policy:generate(%s, "
     .. "{ temperature = 0, max_new_tokens = 6 })[1].samples[1].text"):format(prompt, prompt)),
     "true")
+  job:refuse("generate('a', 3)", "options as a table")
   job:refuse(("while true do generate(%s) end"):format(prompt), "held the job", "--timeout", 0.1)
   job:ask("step(2) print(samples(), run.models.policy:logprobs(run.last_samples)) resume()")
   job:succeed()

@@ -136,6 +136,8 @@ local function add_looks(commands, run)
       errors.fail("this run has no run.models.policy")
     elseif type(prompt) ~= "string" and type(prompt) ~= "table" then
       errors.usage('generate needs a prompt: generate("What is 2 + 3?")')
+    elseif options ~= nil and type(options) ~= "table" then
+      errors.usage("generate takes its options as a table, such as { temperature = 0 }")
     end
     ---@cast policy rille.Model
     local settings, texts = require("rille.engine.options").from(run.options), {}

@@ -216,6 +216,8 @@ function Changes:request(action, name, value, step)
     errors.usage("%s needs a name in quotes, not a %s value", action, type(name))
   elseif action == "set" then
     return self:setting(name, value, step)
+  elseif value ~= nil and type(value) ~= "table" then
+    errors.usage("enable takes a feature's options as a table, not as a %s", type(value))
   end
   local of_reward = action == "reload" and reward_reload(name, step)
   if of_reward then

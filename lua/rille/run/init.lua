@@ -187,6 +187,8 @@ end
 function Run:close(failure)
   if hooks.run ~= self then
     return
+  elseif self.driver.is_going then
+    errors.fail("a run cannot be closed or replaced inside its loop; stop() ends the loop")
   end
   hooks.run = nil
   if self.server then

@@ -15,6 +15,7 @@ local terminal = require("rille.run.terminal")
 ---@field requests table[] Live changes asked for in mid-step.
 ---@field verdicts { save: boolean?, stop: boolean? } What was asked for the end of the step.
 ---@field shelter fun(attempt: function) Calls each attempt at a step, so that a client can end it.
+---@field is_going boolean?
 ---@field private work fun(step: integer)
 ---@field private first_step integer
 ---@field private snapshot rille.Snapshot The state when the step under way began.
@@ -264,10 +265,11 @@ end
 ---@param work fun(step: integer)
 ---@return string reason
 function Loop:go(work)
-  self.work, self.first_step = work, self.run.step + 1
+  self.work, self.first_step, self.is_going = work, self.run.step + 1, true
   system.catch_signals(true)
   local plain_print = print
   local _ <close> = cleanup(function()
+    self.is_going = false
     system.catch_signals(false)
     terminal.status("")
     _G.print = plain_print
