@@ -9,7 +9,8 @@ local KILLS, STEPS = 20, 300
 
 -- A checkpoint at every step puts many of the kills in mid-save.
 local function arguments(out)
-  return runs.grpo(out, "--steps", STEPS, "--resume", "--save-every=1", "--keep=1")
+  return runs.grpo(out, "--steps", STEPS, "--resume", "--save-every=1", "--keep=1",
+    "--reuse-rollout")
 end
 
 local function seconds_of(...)

@@ -14,7 +14,8 @@ function enter(node, value, kind = "input") {
   node.dispatchEvent(new Event(kind));
 }
 const chart = one(".lead svg"), third = chart.querySelectorAll("circle")[2].getBoundingClientRect();
-chart.dispatchEvent(new PointerEvent("pointermove", { clientX: third.x, clientY: innerHeight - 2 }));
+const place = { clientX: third.x, clientY: innerHeight - 2 };
+chart.dispatchEvent(new PointerEvent("pointermove", place));
 seen.tip = one("#tip").innerText;
 seen.tip_fits = one("#tip").getBoundingClientRect().bottom <= innerHeight;
 chart.dispatchEvent(new PointerEvent("pointerleave"));

@@ -73,6 +73,15 @@ function T.test_a_run_whose_log_reader_has_gone_saves_its_steps()
   assert_resumes(out)
 end
 
+function T.test_an_error_that_a_signal_may_have_caused_undoes_no_live_change()
+  local out = support.temp_path()
+  local judge = once("walk.stride", signal("TERM") .. " error('the judge was killed')")
+  local operator = runs.feature("operator", runs.before("run.between",
+    ("if run.step == 1 then run:enable(%q) end"):format(judge)))
+  support.refuse(runs.walk(out, "--feature", operator), 1, "interrupted by SIGTERM")
+  lu.assertStrContains(assert_resumes(out), "keeping the live change at step 2: enable once")
+end
+
 function T.test_a_second_ctrl_c_kills()
   local stuck = once("walk.stride", signal("INT") .. signal("INT") .. "os.exit(0)")
   support.refuse(runs.walk(support.temp_path(), "--feature", stuck), 130)

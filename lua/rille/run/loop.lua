@@ -75,6 +75,9 @@ end
 ---@private
 ---@return boolean undone
 function Loop:undo_culprit(failure, step)
+  if system.pending_signal() then -- it may have ended a child process that sound code needed
+    return false
+  end
   local changes = self.run.changes
   local line = changes:blame(failure, step)
   local culprit = changes.list[line]
