@@ -2,6 +2,9 @@
 -- start, in whole pages. The cache lasts from one call of `generate` to the next, until the weights
 -- change. Its segments form a tree, in which `branches` finds a child by its first page of ids.
 
+---@class rille.Segment
+---@field branches? table<string, rille.Segment>
+
 local PAGE_TOKENS, MOST_TOKENS = 16, 1 << 20
 
 local function first_page(ids, from)
@@ -26,10 +29,11 @@ local function segment_for(shared, ids)
     end
     if common < #segment.ids then
       local rest = segment
-      segment = shared.cache:split(rest, common)
+      segment = assert(shared.cache:split(rest, common)) -- their first pages are equal
       segment.branches = { [first_page(rest.ids, 1)] = rest }
     end
-    branches[key], branches, parent, done = segment, segment.branches, segment, done + #segment.ids
+    branches[key] = segment
+    branches, parent, done = assert(segment.branches), segment, done + #segment.ids
   end
   return parent --[[@as rille.Segment]]
 end
@@ -61,7 +65,9 @@ return rille.feature({
       shared.is_lent = true
       local _ <close> = cleanup(function(problem)
         shared.is_lent = false
-        return problem ~= nil and empty() -- a pass that was cut short left pages half written
+        if problem ~= nil then
+          empty() -- a pass that was cut short left pages half written
+        end
       end)
       return action(shared.cache)
     end, { keeps_tensors = false })

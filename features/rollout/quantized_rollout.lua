@@ -4,6 +4,10 @@
 return rille.feature({
   name = "quantized-rollout",
   summary = "Samples with int8 weights",
+  validate = function(config)
+    return config.max_new_tokens == nil and config.steps == nil
+      and "--quantized-rollout changes only sampling, and this command does none" or nil
+  end,
   options = {
     quantize_head = { default = true, help = "Quantises the output matrix too" },
   },

@@ -33,7 +33,8 @@ local function operations(size)
 end
 
 local function run(options, model, data, size)
-  local lines = measure.json_lines({ support.executable, "grpo", "--model", model, "--data", data,
+  local lines = measure.json_lines({ "taskset", "-c", options.processors or "0-1023",
+    support.executable, "grpo", "--model", model, "--data", data,
     "--reward", "tests/bench/checksum.lua", "--prompts-per-step", size.prompts, "--group-size",
     size.group,
     "--min-new-tokens", size.length, "--max-new-tokens", size.length, "--steps", 4, "--threads",
@@ -58,4 +59,8 @@ return function(options)
   end
   measure.print_table("Ten times the work", { "Ten times the", "Arithmetic", "Time",
     "Peak memory" }, rows)
+  local one = run({ threads = 1, processors = "0" }, model, data, BASE)
+  local crowded = run({ threads = 4, processors = "0" }, model, data, BASE)
+  print(("\nFour threads on one processor take %s the time of one.")
+    :format(measure.times(crowded / one)))
 end

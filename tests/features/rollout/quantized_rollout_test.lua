@@ -1,4 +1,5 @@
 local lu = require("luaunit")
+local support = require("tests.support")
 local training = require("tests.support.training")
 local T = {}
 
@@ -25,6 +26,11 @@ function T.test_generate_takes_it_too()
   lu.assertAlmostEquals(quantized, exact, 0.05)
   lu.assertNotEquals(quantized, exact)
   lu.assertNotEquals(first_logprob("--quantized-rollout", "--no-quantize-head"), quantized)
+end
+
+function T.test_a_command_that_does_not_sample_refuses_it()
+  support.refuse({ "score", "--model", training.folder(), "--data", "arithmetic",
+    "--quantized-rollout" }, 2, "changes only sampling")
 end
 
 return T
