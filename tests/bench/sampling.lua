@@ -32,39 +32,40 @@ local function rates(model, ids, samples)
   return #ids / (ends[1] - started), samples * NEW_TOKENS / (finished - ends[1])
 end
 
-local function measure_rille()
-  local model, results = rille.load(measure.MODEL, { frozen = true }), {}
-  local ids = model.tokenizer:encode(prompts.text(model.tokenizer, 128, 1))
-  for _, precision in ipairs(PRECISIONS) do
-    hooks.apply("precision", function(patcher)
-      return precision.feature and dofile(precision.feature).patch(patcher,
-        { quantize_head = true })
-    end)
-    rates(model, ids, 1) -- makes the narrow weights
-    local runs = { prefill = {}, decode_1 = {}, decode_16 = {} }
-    for i = 1, REPEATS do
-      runs.prefill[i], runs.decode_1[i] = rates(model, ids, 1)
-      runs.decode_16[i] = select(2, rates(model, ids, 16))
-    end
-    results[precision.name] = runs
+local function note(results, name, rates_by_column)
+  results[name] = results[name] or { prefill = {}, decode_1 = {}, decode_16 = {} }
+  for _, column in ipairs(COLUMNS) do
+    table.insert(results[name][column], rates_by_column[column])
   end
-  hooks.undo("precision")
-  return results
 end
 
-local function measure_llama_cpp(options)
-  local results = {}
+local function measure_rille(model, precision, results)
+  local ids = model.tokenizer:encode(prompts.text(model.tokenizer, 128, 1))
+  hooks.apply("precision", function(patcher)
+    return precision.feature and dofile(precision.feature).patch(patcher, { quantize_head = true })
+  end)
+  model:generate({ ids }, { max_new_tokens = 1 }) -- makes the narrow weights
+  local prefill, decode_1 = rates(model, ids, 1)
+  note(results, precision.name,
+    { prefill = prefill, decode_1 = decode_1, decode_16 = select(2, rates(model, ids, 16)) })
+  hooks.undo("precision")
+end
+
+-- The two sides take turns, since the bandwidth of a shared machine changes from minute to minute.
+local function measure_both(options)
+  local model = rille.load(measure.MODEL, { frozen = true })
+  local own, peer = {}, options.llama_cpp and {}
   for _ = 1, REPEATS do
-    for _, line in ipairs(measure.json_lines({ options.python, "tests/peers/bench_llama_cpp.py",
-      options.llama_cpp, "--threads", options.threads })) do
-      results[line.precision] = results[line.precision] or { prefill = {}, decode_1 = {},
-        decode_16 = {} }
-      for _, column in ipairs(COLUMNS) do
-        table.insert(results[line.precision][column], line[column])
+    for _, precision in ipairs(PRECISIONS) do
+      measure_rille(model, precision, own)
+      for _, line in ipairs(peer and measure.json_lines({ options.python,
+        "tests/peers/bench_llama_cpp.py", options.llama_cpp, "--threads", options.threads,
+        "--precisions", table.unpack(precision.peers) }) or {}) do
+        note(peer, line.precision, line)
       end
     end
   end
-  return results
+  return { own, peer }
 end
 
 local function best_of(results, names, column)
@@ -76,9 +77,8 @@ local function best_of(results, names, column)
 end
 
 return function(options)
-  local _, own = measure.between_peaks("rille's sampling", measure_rille)
-  local peer = options.llama_cpp
-    and select(2, measure.between_peaks("llama.cpp", measure_llama_cpp, options))
+  local _, sides = measure.between_peaks("sampling", measure_both, options)
+  local own, peer = sides[1], sides[2]
   local rows = {}
   for _, precision in ipairs(PRECISIONS) do
     local row = { precision.name }

@@ -163,7 +163,9 @@ static void run_task(void *context, int64_t index, int thread) {
   product.start = start == NULL ? NULL : start + row * product.start_row + across;
   set_a(job, row, &job->workspaces[thread], &product);
   set_b(job, group * job->width, &job->workspaces[thread], &product);
-  if (group + 1 < job->groups) {
+  /* One strip reads B once, in order, and the processor's own prefetcher does that better. */
+  const bool streams = whole->rows <= RILLE_TILE_ROWS && whole->b_layout == RILLE_B_PANELS;
+  if (group + 1 < job->groups && !streams) {
     const float *next_c = product.c + job->width * whole->c_panel;
     product.ahead[0] = source_of(job, (group + 1) * job->width);
     product.ahead[1] = whole->c_row == RILLE_LANES

@@ -92,7 +92,7 @@ INLINE void tile(const int rows, const int panels, const form kind, const rille_
       fetch_some(&ahead->pieces[0]);
       fetch_some(&ahead->pieces[1]);
     }
-    if (kind != ANY_STEPS && left >= STRETCH) {
+    if (left >= STRETCH) {
       _Pragma("GCC unroll 1") for (int turn = 0; turn < STRETCH / UNROLLED_STEPS; turn++) {
         UNROLLED for (int half = 0; half < UNROLLED_STEPS / 2; half++) {
           fetch_line(run);
@@ -150,10 +150,10 @@ static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][FORMS] = {
 #define RUN_TILE(rows, panels, ...) tile((int)(rows), (int)(panels), __VA_ARGS__)
 #endif
 
-static lookahead plan_ahead(const rille_product *whole, int64_t tile_count, form kind) {
+static lookahead plan_ahead(const rille_product *whole, int64_t tile_count) {
   lookahead ahead = {.run = (uintptr_t)whole->b};
   const int64_t stops = tile_count * rille_parts(whole->depth, STRETCH);
-  const int64_t turns = kind == ANY_STEPS ? 0 : tile_count * (whole->depth / STRETCH) * STRETCH / 2;
+  const int64_t turns = tile_count * (whole->depth / STRETCH) * STRETCH / 2;
   for (int i = 0; i < 2; i++) {
     const rille_ahead wanted = whole->ahead[i];
     const uintptr_t start = (uintptr_t)wanted.start;
@@ -181,7 +181,7 @@ static void multiply(const rille_product *whole) {
   const int64_t width = rille_min(RILLE_TILE_PANELS, ACCUMULATORS / (low + (taller > 0)));
   const bool has_unit_steps = whole->a_step == 1 && whole->b_step == RILLE_LANES;
   const form kind = has_unit_steps ? PANELS + whole->b_is_bf16 : ANY_STEPS;
-  lookahead ahead = plan_ahead(whole, strips * rille_parts(whole->panels, width), kind);
+  lookahead ahead = plan_ahead(whole, strips * rille_parts(whole->panels, width));
   for (int64_t panel = 0; panel < whole->panels; panel += width) {
     const int64_t panels = rille_min(width, whole->panels - panel);
     for (int64_t strip = 0, row = 0; strip < strips; strip++) {
