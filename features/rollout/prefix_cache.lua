@@ -56,8 +56,9 @@ return rille.feature({
       if shared and shared.is_lent then
         return inner(model, options, action)
       end
-      if not (shared and shared.model == model and shared.version == model:version()
-            and shared.megabytes == options.cache_mb and shared.tokens < MOST_TOKENS) then
+      local is_valid = shared and shared.model == model and shared.version == model:version()
+        and shared.megabytes == options.cache_mb and shared.tokens < MOST_TOKENS
+      if not is_valid then
         empty()
         shared = { cache = Cache.new(model, options.cache_mb), model = model,
           version = model:version(), megabytes = options.cache_mb, tokens = 0, branches = {} }

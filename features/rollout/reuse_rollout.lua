@@ -5,6 +5,9 @@
 -- That is right only while sampling and training give the same bits, and other patches can end
 -- that. So now and then a step is computed in full, and reuse goes on only if its gap is 0.
 
+---@class rille.Tensor
+---@field is_reused? boolean Of log-probs: they are sampling's own, so they show no gap.
+
 --- What sampling computed under one version of the weights, as rows of slabs.
 ---@class rille.Recording
 ---@field model rille.Model

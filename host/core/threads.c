@@ -168,6 +168,7 @@ void rille_parallel(int64_t count, rille_task *task, void *context) {
   wake_sleepers();
   take_tasks(0);
   wait_until(job_is_done, 0);
+  pool.context = NULL;
   pool.busy = false;
 }
 

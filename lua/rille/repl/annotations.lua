@@ -57,7 +57,8 @@ function M.read(path)
         name = name ~= "" and name or line:match("([%w_.]+)%s*=%s*function") or "function"
         local holder, key = name:match("^(.*)[.:]([%w_]+)$")
         add("function", key or name, classes[holder],
-          (name:find(":") and name or key or name) .. (parameters:match("^%b()") or parameters .. " ..."))
+          (name:find(":") and name or key or name) .. (parameters:match("^%b()") or parameters
+          .. " ..."))
       end
       comments, class = {}, nil
     end
