@@ -56,9 +56,9 @@ function M.read(path)
       if name then
         name = name ~= "" and name or line:match("([%w_.]+)%s*=%s*function") or "function"
         local holder, key = name:match("^(.*)[.:]([%w_]+)$")
+        local shown = name:find(":") and name or key or name
         add("function", key or name, classes[holder],
-          (name:find(":") and name or key or name) .. (parameters:match("^%b()") or parameters
-          .. " ..."))
+          shown .. (parameters:match("^%b()") or parameters .. " ..."))
       end
       comments, class = {}, nil
     end
