@@ -5,10 +5,10 @@
 ---@class rille.Segment
 ---@field branches? table<string, rille.Segment>
 
-local PAGE_TOKENS, MOST_TOKENS = 16, 1 << 20
+local MOST_TOKENS = 1 << 20
 
-local function first_page(ids, from)
-  return table.concat(ids, " ", from, math.min(from + PAGE_TOKENS - 1, #ids))
+local function first_page(cache, ids, from)
+  return table.concat(ids, " ", from, math.min(from + cache.PAGE_TOKENS - 1, #ids))
 end
 
 --- Finds or adds the segments that hold `ids`, and gives the last.
@@ -18,7 +18,7 @@ end
 local function segment_for(shared, ids)
   local branches, parent, done = shared.branches, nil, 0
   while done < #ids do
-    local key, common = first_page(ids, done + 1), 0
+    local key, common = first_page(shared.cache, ids, done + 1), 0
     local segment = branches[key]
     if segment == nil then
       segment = shared.cache.segment(table.move(ids, done + 1, #ids, 1, {}), parent)
@@ -30,7 +30,7 @@ local function segment_for(shared, ids)
     if common < #segment.ids then
       local rest = segment
       segment = assert(shared.cache:split(rest, common)) -- their first pages are equal
-      segment.branches = { [first_page(rest.ids, 1)] = rest }
+      segment.branches = { [first_page(shared.cache, rest.ids, 1)] = rest }
     end
     branches[key] = segment
     branches, parent, done = assert(segment.branches), segment, done + #segment.ids

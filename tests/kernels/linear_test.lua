@@ -10,21 +10,12 @@ end
 
 -- Calls `check(label, stream, x, weight, y_grad)` for sizes round the tiles' and blocks' edges.
 local function for_each_size(check)
-  local stream, randn = tensors.draws("linear")
   local sizes = {
     { 0, 5, 7 }, { 1, 1, 1 }, { 16, 16, 16 }, { 307, 1621, 19 }, { 19, 37, 1667 },
     { 1633, 21, 35 }, { 5, 331, 309 }, { 1, 1700, 203 }, { 97, 96, 160 },
     { 200, 1610, 20 }, { 20, 200, 1610 },
   }
-  for _ = 1, 30 do
-    sizes[#sizes + 1] = { stream:integer(1, 40), stream:integer(1, 70), stream:integer(1, 110) }
-  end
-  for _, size in ipairs(sizes) do
-    local _ <close> = rille.scope()
-    local tokens, inputs, outputs = table.unpack(size)
-    check(table.concat(size, " x "), stream, randn(tokens, inputs), randn(outputs, inputs):pack(),
-      randn(tokens, outputs))
-  end
+  tensors.for_each_product("linear", sizes, 30, 40, check)
 end
 
 -- An f32 chain of n terms of size 1 has an error of a few times n * 2^-24.

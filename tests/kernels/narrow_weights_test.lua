@@ -6,17 +6,8 @@ local tensors = require("tests.support.tensors")
 local T = {}
 
 local function for_each_size(check)
-  local stream, randn = tensors.draws("narrow weights")
   local sizes = { { 0, 5, 7 }, { 1, 1, 1 }, { 3, 1101, 33 }, { 101, 37, 300 }, { 7, 1700, 19 } }
-  for _ = 1, 12 do
-    sizes[#sizes + 1] = { stream:integer(1, 20), stream:integer(1, 70), stream:integer(1, 110) }
-  end
-  for _, size in ipairs(sizes) do
-    local _ <close> = rille.scope()
-    local tokens, inputs, outputs = table.unpack(size)
-    check(table.concat(size, " x "), stream, randn(tokens, inputs), randn(outputs, inputs):pack(),
-      randn(tokens, outputs))
-  end
+  tensors.for_each_product("narrow weights", sizes, 12, 20, check)
 end
 
 function T.test_rounding_takes_ties_away_from_zero()

@@ -51,6 +51,22 @@ function M.draws(...)
   end
 end
 
+-- Calls `check(label, stream, x, weight, y_grad)` for each of `sizes` (tokens, inputs, outputs),
+-- and for `count` random ones of up to `most_tokens`.
+function M.for_each_product(name, sizes, count, most_tokens, check)
+  local stream, randn = M.draws(name)
+  for _ = 1, count do
+    sizes[#sizes + 1] = { stream:integer(1, most_tokens), stream:integer(1, 70),
+      stream:integer(1, 110) }
+  end
+  for _, size in ipairs(sizes) do
+    local _ <close> = rille.scope()
+    local tokens, inputs, outputs = table.unpack(size)
+    check(table.concat(size, " x "), stream, randn(tokens, inputs), randn(outputs, inputs):pack(),
+      randn(tokens, outputs))
+  end
+end
+
 function M.choose(stream, list)
   return list[stream:integer(1, #list)]
 end

@@ -20,7 +20,7 @@ local PAGE_TOKENS = 16 -- RILLE_PAGE_TOKENS
 ---@field private free integer[]
 ---@field private idle rille.Segment[] Those with pages but perhaps no users, the oldest first.
 ---@field private layers table<table, rille.Tensor[]>
-local Cache = {}
+local Cache = { PAGE_TOKENS = PAGE_TOKENS }
 Cache.__index = Cache
 
 --- The floats that a page spends on one token of one head's keys or values.
