@@ -1,10 +1,10 @@
 -- Writes hooks.md, options.md and the last table of migrating.md, from the declarations, into the
 -- folder that is its argument.
 local Command = require("rille.run.command")
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
-local help = require("rille.run.help")
+local help = require("rille.options.help")
 local home = require("rille.home")
 local hooks = require("rille.hooks")
 local json = require("rille.json")

@@ -5,7 +5,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
 local run_files = require("rille.observe.run_files")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local DUMP_FORMAT = 1
 

@@ -1,14 +1,14 @@
 -- Teaches a small model to add with GRPO, in a minute or two, and shows it before and after.
-local Prompts = require("rille.rl.prompts")
-local Schema = require("rille.run.schema")
+local Prompts = require("rille.inputs.prompts")
+local Schema = require("rille.options.schema")
 local home = require("rille.home")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local metrics = require("rille.rl.metrics")
 local rille = require("rille")
 local sampling = require("rille.rl.sampling")
-local settings = require("rille.run.settings")
+local settings = require("rille.options.settings")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local RECIPE, SHOWN = home .. "/configs/demo.yaml", 8
 

@@ -5,7 +5,7 @@ local fs = require("rille.fs")
 local host = require("rille.host.machine")
 local hub_settings = require("rille.hub.settings")
 local machine = require("rille.observe.machine")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 rille.command({
   name = "doctor",

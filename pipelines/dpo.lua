@@ -2,7 +2,7 @@
 local Trainer = require("rille.train.trainer")
 local dpo = require("rille.train.dpo")
 local dpo_losses = require("rille.train.dpo_losses")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local rille = require("rille")
 
 local DPO = {

@@ -3,7 +3,7 @@ local eplb = require("rille.eplb")
 local files = require("rille.eplb.files")
 local fs = require("rille.fs")
 local rille = require("rille")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local MOST = 1 << 14
 

@@ -1,9 +1,11 @@
 -- Samples for each row, grades the samples, and prints the mean reward and pass@k.
-local Prompts = require("rille.rl.prompts")
+local Prompts = require("rille.inputs.prompts")
 local engine_options = require("rille.engine.options")
 local grading = require("rille.rl.grading")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
+local reward_options = require("rille.rewards.options")
+local rewards = require("rille.rewards")
 local rille = require("rille")
 local sampling = require("rille.rl.sampling")
 
@@ -12,7 +14,7 @@ local options = rille.command({
   summary = "Prints a JSON line with mean@k and pass@k. A built-in task gives its held-out rows.",
   options = {
     inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.length_options,
-    inputs.reward_options, engine_options.sampling, grading.options, sampling.seed_options,
+    reward_options.group, engine_options.sampling, grading.options, sampling.seed_options,
     engine_options.batching, inputs.device_options,
   },
   on_ranks = true,
@@ -23,7 +25,7 @@ local options = rille.command({
 })
 
 local dataset = inputs.dataset(options, "test")
-local reward = inputs.reward(options, dataset)
+local reward = rewards.for_command(options, dataset)
 local model = inputs.model(options, true)
 local prompts = Prompts.new(dataset, model.tokenizer, options, model.network.image_processor)
 prompts:check(model, reward)

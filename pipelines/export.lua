@@ -1,10 +1,10 @@
 -- Writes a checkpoint's model as a Hugging Face folder.
-local checkpoints = require("rille.run.checkpoints")
+local checkpoints = require("rille.storage.checkpoints")
 local fs = require("rille.fs")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local peft = require("rille.models.peft")
 local rille = require("rille")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = rille.command({
   name = "export",

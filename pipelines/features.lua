@@ -1,5 +1,5 @@
 -- Lists the features: on, or off and why
-local listing = require("rille.run.listing")
+local listing = require("rille.options.listing")
 
 local _, command = rille.command({
   name = "features",

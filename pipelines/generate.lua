@@ -1,13 +1,13 @@
 -- Samples completions of one prompt, or of each row of a data set.
 local ImageReader = require("rille.images")
-local Prompts = require("rille.rl.prompts")
+local Prompts = require("rille.inputs.prompts")
 local engine_options = require("rille.engine.options")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
 local rille = require("rille")
 local sampling = require("rille.rl.sampling")
 local sharing = require("rille.parallel.sharing")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local PRINTED = { "prompt_ids", "ids", "text", "logprobs", "finish", "mask", "messages",
   "tool_rounds", "tool_error", "turn_rewards" }

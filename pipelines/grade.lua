@@ -1,15 +1,17 @@
 -- Prints the reward of given completions, with no model.
 local errors = require("rille.errors")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
+local reward_options = require("rille.rewards.options")
+local rewards = require("rille.rewards")
 local rille = require("rille")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = rille.command({
   name = "grade",
   summary = "For rows with completion and answer: a JSON line with reward, null if it is unscored.",
   options = {
-    inputs.reward_options, inputs.data_options,
+    reward_options.group, inputs.data_options,
     { title = "Reward models and local judges",
       { name = "offline", type = "boolean", help = "Uses only models in the cache" },
       table.unpack(inputs.device_options) },
@@ -18,7 +20,7 @@ local options = rille.command({
 })
 
 local dataset = inputs.dataset(options)
-local reward = inputs.reward(options, dataset)
+local reward = rewards.for_command(options, dataset)
 
 local function group_of(row)
   local where = dataset:where(row)

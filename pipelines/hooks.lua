@@ -1,5 +1,5 @@
 -- Lists the hooks, with their documentation and patches
-local listing = require("rille.run.listing")
+local listing = require("rille.options.listing")
 
 local options = rille.command({
   name = "hooks",

@@ -40,5 +40,5 @@ for _, suffix in ipairs(SUFFIXES) do
   fs.write(stem .. suffix, (fs.read(template .. suffix):gsub("%u+", words)))
   print(stem .. suffix)
 end
-require("rille.run.terminal").note(("test it:  rille %s_test.lua\nuse it:   %s"):format(stem,
+require("rille.terminal").note(("test it:  rille %s_test.lua\nuse it:   %s"):format(stem,
   USES[options.kind]:format(stem .. ".lua")))

@@ -1,7 +1,7 @@
 -- Says what a trainer will need, and what would make it fit, without loading any weights.
 local report = require("rille.planner.report")
 local rille = require("rille")
-local start = require("rille.run.start")
+local start = require("rille.start")
 
 local target = arg[1] or "-"
 if target:find("^%-") then

@@ -1,13 +1,13 @@
 -- Tokenizes a data set into indexed data, as a MindSpeed-RL datasets/*.yaml file says.
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local data = require("rille.data")
 local fs = require("rille.fs")
 local hub = require("rille.hub")
 local json = require("rille.json")
 local preprocess = require("rille.data.preprocess")
 local rille = require("rille")
-local settings = require("rille.run.settings")
-local terminal = require("rille.run.terminal")
+local settings = require("rille.options.settings")
+local terminal = require("rille.terminal")
 
 local FILES = {
   title = "Files",

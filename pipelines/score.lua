@@ -1,11 +1,11 @@
 -- Prints the log-probs of given completions, from the training pass.
-local Prompts = require("rille.rl.prompts")
-local inputs = require("rille.rl.inputs")
+local Prompts = require("rille.inputs.prompts")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
 local rille = require("rille")
 local sharing = require("rille.parallel.sharing")
-local terminal = require("rille.run.terminal")
-local tokens = require("rille.rl.tokens")
+local terminal = require("rille.terminal")
+local tokens = require("rille.train.tokens")
 
 local options = rille.command({
   name = "score",

@@ -1,7 +1,7 @@
 -- Prints the token ids of each row's prompt, as training would see them.
-local Prompts = require("rille.rl.prompts")
+local Prompts = require("rille.inputs.prompts")
 local hub = require("rille.hub")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
 local rille = require("rille")
 
@@ -15,7 +15,7 @@ local options = rille.command({
 local dataset = inputs.dataset(options)
 local folder = hub.resolve(options.model, { offline = options.offline, weights = false })
 local prompts = Prompts.new(dataset, require("rille.text.tokenizer").load(folder), options,
-  require("rille.images.processor").in_folder(folder))
+  require("rille.models.image_processor").in_folder(folder))
 for index = 1, #dataset do
   print(json.encode({ prompt_ids = prompts:ids(dataset:row(index)) }))
 end

@@ -1,10 +1,10 @@
 -- Gives a trained UniTS model's labels, forecast, filled gaps or anomaly flags for a file, as CSV.
 local Model = require("rille.units.model")
 local csv = require("rille.series.csv")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local predict = require("rille.units.predict")
 local rille = require("rille")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local errors, fs = rille.errors, rille.fs
 

@@ -15,7 +15,7 @@ end
 
 ---@param work rille.Work
 local function count_adapters(work, config)
-  local Adapter, shares = require("rille.models.adapter"), require("rille.parallel.shares")
+  local Adapter, shares = require("rille.models.adapter"), require("rille.ranks.shares")
   for _, model in ipairs(work.models) do
     if model.is_trained then
       local blocks = Adapter.blocks_of(model.outline.network)

@@ -167,7 +167,7 @@ return rille.feature({
         error(failure)
       elseif not (warned[fault] or next(warned) and what:find("^was given")) then
         warned[fault] = true
-        require("rille.run.terminal").warn(message)
+        require("rille.terminal").warn(message)
       end
     end
     for _, name in ipairs(hooks.names("op")) do

@@ -13,7 +13,7 @@ return rille.feature({
   on_workers = false,
   state = { loads = {} },
   patch = function(hooks, config, state)
-    local loads, meeting = require("rille.eplb.loads"), require("rille.parallel.meeting")
+    local loads, meeting = require("rille.eplb.loads"), require("rille.ranks.meeting")
     local take, has_warned = loads.count(hooks), false
 
     -- A run keeps the sum of all ranks, so that it can resume on any number of them.
@@ -25,7 +25,7 @@ return rille.feature({
           config.expert_loads_folder or run and run.folder or ".", state.loads, rank)
       elseif not (next(state.loads) or has_warned or rank > 0) then
         has_warned = true
-        require("rille.run.terminal").warn("--expert-loads: no token has gone to an expert")
+        require("rille.terminal").warn("--expert-loads: no token has gone to an expert")
       end
       return ...
     end

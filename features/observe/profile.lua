@@ -149,7 +149,7 @@ local function write(profile, run)
   fs.make_folder(fs.parent(stem))
   fs.write(stem .. ".txt", table_of(profile, 0) .. "\n")
   fs.write(stem .. ".json", trace_of(profile, run.step))
-  require("rille.run.terminal").note(("%s\nstep %d took %.3f s; its trace is %s.json%s"):format(
+  require("rille.terminal").note(("%s\nstep %d took %.3f s; its trace is %s.json%s"):format(
     table_of(profile, LEAST_SHOWN), run.step, profile.seconds, stem,
     profile.dropped > 0 and (", without the last %d calls"):format(profile.dropped) or ""))
 end

@@ -47,7 +47,7 @@ return rille.feature({
     for _, entry in ipairs(path and read_variables(path) or {}) do
       assert(require("rille.host.machine").set_variable(entry.key, entry.value.text))
       if READ_EARLIER[entry.key] then
-        require("rille.run.terminal").warn(("%s:%d: %s is read as rille starts, so this reaches "
+        require("rille.terminal").warn(("%s:%d: %s is read as rille starts, so this reaches "
           .. "only the programs that it runs"):format(path, entry.line, entry.key))
       end
     end

@@ -28,7 +28,7 @@ return rille.feature({
   name = "async-log-allreduce",
   summary = "Combines the ranks' logged figures while the optimiser steps",
   patch = function(hooks)
-    local meeting = require("rille.parallel.meeting")
+    local meeting = require("rille.ranks.meeting")
 
     hooks:replace("train.start_totals", function(totals)
       local comm = hooks.run.comm

@@ -5,8 +5,8 @@
 local LEAN = { keeps_tensors = false }
 
 local function patch_work(hooks)
-  local meeting, sharing = require("rille.parallel.meeting"), require("rille.parallel.sharing")
-  local checks = require("rille.rl.checks")
+  local meeting, sharing = require("rille.ranks.meeting"), require("rille.parallel.sharing")
+  local checks = require("rille.train.checks")
 
   hooks:wrap("rl.rollout", function(inner, prompts)
     if #prompts < sharing.samplers() then
@@ -84,7 +84,7 @@ local function patch_gradients(hooks, config)
   local sums ---@type rille.Sums?
 
   hooks:wrap("optim.begin", function(inner, optimizer)
-    if require("rille.parallel.meeting").is_together() then
+    if require("rille.ranks.meeting").is_together() then
       copies.settle(optimizer.parameters)
     end
     return inner(optimizer)
@@ -106,7 +106,7 @@ local function patch_gradients(hooks, config)
 
   hooks:wrap("train.reduce", function(inner, parameters)
     inner(parameters)
-    if require("rille.rl.checks").is_replaced("train.reduce") then
+    if require("rille.train.checks").is_replaced("train.reduce") then
       return check_combined(parameters)
     end
     sharing.rejoin("the end of the backward passes")
@@ -127,7 +127,7 @@ end
 
 --- Logs the most that any rank has sent in a step, by what it was for.
 local function patch_counts(hooks)
-  local counted, meeting = require("rille.parallel.counted"), require("rille.parallel.meeting")
+  local counted, meeting = require("rille.ranks.counted"), require("rille.ranks.meeting")
 
   hooks:wrap("run.step_begin", function(inner, ...)
     counted.take()

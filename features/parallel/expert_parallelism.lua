@@ -5,7 +5,7 @@ local LEAN = { keeps_tensors = false }
 
 --- Has a rank serve its axis before it waits anywhere else, on the mesh that is in use.
 local function patch_waiting(hooks, config)
-  local Mesh, meeting = require("rille.parallel.mesh"), require("rille.parallel.meeting")
+  local Mesh, meeting = require("rille.parallel.mesh"), require("rille.ranks.meeting")
   local exchange, is_sampling = require("rille.parallel.expert_exchange"), false
 
   function meeting.help_others()

@@ -5,8 +5,8 @@
 local LEAN = { keeps_tensors = false }
 
 local function patch_optimizer(hooks)
-  local copies, meeting = require("rille.parallel.copies"), require("rille.parallel.meeting")
-  local moves, made = require("rille.parallel.moves"), setmetatable({}, { __mode = "k" })
+  local copies, meeting = require("rille.parallel.copies"), require("rille.ranks.meeting")
+  local moves, made = require("rille.ranks.moves"), setmetatable({}, { __mode = "k" })
 
   hooks:wrap("optim.moment", function(inner, parameter)
     local moment, name = inner(parameter), moves.name_of(parameter)
@@ -42,7 +42,7 @@ local function patch_optimizer(hooks)
 end
 
 local function patch_models(hooks)
-  local in_team, meeting = require("rille.parallel.in_team"), require("rille.parallel.meeting")
+  local in_team, meeting = require("rille.parallel.in_team"), require("rille.ranks.meeting")
 
   -- A frozen model stays whole unless it is asked for: a reward model scores one rank's samples.
   hooks:wrap("model.load", function(inner, name, options)

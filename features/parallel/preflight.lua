@@ -103,7 +103,7 @@ local function slow_ones(list, field)
 end
 
 local function report_speeds(all)
-  local terminal, links = require("rille.run.terminal"), {}
+  local terminal, links = require("rille.terminal"), {}
   local speed, slow = slow_ones(all, "matmul")
   for _, facts in ipairs(slow) do
     terminal.warn(("preflight: %s multiplies at %.0f GFLOP/s, and most ranks at %.0f"):format(
@@ -123,7 +123,7 @@ local function report_speeds(all)
 end
 
 local function check(run)
-  local comm, meeting = run.comm, require("rille.parallel.meeting")
+  local comm, meeting = run.comm, require("rille.ranks.meeting")
   local host = require("rille.host.machine").identity()
   local is_usable, problem = pcall(rille.device.use, run.options.device or "cpu")
   if not is_usable then

@@ -14,9 +14,9 @@ end
 --- On all ranks, gives a weight or a moment another share of the same shape.
 local function move(values, share)
   local _ <close> = rille.scope()
-  local moved = require("rille.parallel.shares").empty(share,
+  local moved = require("rille.ranks.shares").empty(share,
     { dtype = values.dtype, device = values.device })
-  require("rille.parallel.moves").convert(values, moved, "rebalance")
+  require("rille.ranks.moves").convert(values, moved, "rebalance")
   require("rille.tensor.ops").copy(values, moved)
   values.share = share
 end
@@ -40,7 +40,7 @@ local function follow(run, maps, optimizer)
     local devices = maps[layer]
     if devices and #devices == #placement.devices and #devices[1] == #placement.held
       and json.encode(devices) ~= json.encode(placement.devices) then
-      require("rille.parallel.meeting").wait("the moving of experts")
+      require("rille.ranks.meeting").wait("the moving of experts")
       require("rille.parallel.axes.expert").assign(placement, devices)
       move_stack(stack, optimizer)
     end

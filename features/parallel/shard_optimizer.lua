@@ -21,7 +21,7 @@ local function trained_of(parameters)
 end
 
 local function patch_gradients(hooks, layers, layer_of)
-  local Buckets, meeting = require("rille.parallel.buckets"), require("rille.parallel.meeting")
+  local Buckets, meeting = require("rille.parallel.buckets"), require("rille.ranks.meeting")
   local shards = require("rille.parallel.shards")
   local ready -- by layer, how many gradients the pass of `train.backward` has completed
 
@@ -31,7 +31,7 @@ local function patch_gradients(hooks, layers, layer_of)
       local _ <close> = rille.scope()
       local gives = is_wanted_here and shards.is_foreign(parameter)
       local sum = gives and Buckets.gradient_of(parameter) or rille.zeros_like(parameter)
-      require("rille.parallel.counted").under(meeting.comm, "gradients")
+      require("rille.ranks.counted").under(meeting.comm, "gradients")
         :reduce(sum, assert(shards.owner(parameter)))
       if gives then
         parameter.grad = nil
@@ -66,7 +66,7 @@ local function patch_gradients(hooks, layers, layer_of)
   end, LEAN)
 
   hooks:wrap("train.reduce", function(inner, parameters)
-    if require("rille.rl.checks").is_replaced("train.reduce") then
+    if require("rille.train.checks").is_replaced("train.reduce") then
       require("rille.errors").usage("shard-optimizer sums the gradients itself, so train.reduce "
         .. "can be wrapped, but not replaced")
     end
@@ -81,7 +81,7 @@ local function patch_gradients(hooks, layers, layer_of)
 end
 
 local function patch_optimizer(hooks, layers, layer_of)
-  local meeting, shards = require("rille.parallel.meeting"), require("rille.parallel.shards")
+  local meeting, shards = require("rille.ranks.meeting"), require("rille.parallel.shards")
 
   hooks:wrap("optim.begin", function(inner, optimizer)
     shards.assign(trained_of(optimizer.parameters))
@@ -135,7 +135,7 @@ end
 --- its gradients. So they are summed as usual, and only the moments have owners (ZeRO stage 1).
 local function patch_on_mesh(hooks)
   local balance, copies = require("rille.parallel.balance"), require("rille.parallel.copies")
-  local meeting, shares = require("rille.parallel.meeting"), require("rille.parallel.shares")
+  local meeting, shares = require("rille.ranks.meeting"), require("rille.ranks.shares")
   local owners, loads = setmetatable({}, { __mode = "k" }), {}
 
   local function is_foreign(parameter)
@@ -149,7 +149,7 @@ local function patch_on_mesh(hooks)
       if comm then
         loads[comm] = loads[comm] or balance.idle(comm.size)
         owners[parameter] = { rank = balance.deal({ parameter:numel() }, loads[comm])[1],
-          comm = require("rille.parallel.counted").under(comm, "weights") }
+          comm = require("rille.ranks.counted").under(comm, "weights") }
       end
     end
   end, LEAN)

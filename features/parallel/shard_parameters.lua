@@ -10,7 +10,7 @@ end
 
 --- The names of the models that every rank has. Attached code may load one on a single rank.
 local function common_names(models)
-  local json, meeting = require("rille.json"), require("rille.parallel.meeting")
+  local json, meeting = require("rille.json"), require("rille.ranks.meeting")
   local counts, names = {}, {}
   for _, list in ipairs(meeting.gather("the sharding of models", json.keys(models))) do
     for _, name in ipairs(list) do

@@ -28,7 +28,7 @@ return rille.feature({
   end,
   state = { rank = 0, steps = 0 },
   patch = function(hooks, config, state)
-    local meeting, system = require("rille.parallel.meeting"), require("rille.host.system")
+    local meeting, system = require("rille.ranks.meeting"), require("rille.host.system")
     local host, began = require("rille.host.machine").identity(), 0
 
     hooks:wrap("run.step_begin", function(inner, ...)
@@ -50,7 +50,7 @@ return rille.feature({
       run:log("waiting_seconds", lead)
       run:log("straggler", state.steps >= config.straggler_steps and rank or rille.json.null)
       if state.steps == config.straggler_steps then
-        require("rille.run.terminal").warn(("rank %d on %s has kept the others waiting in %d steps "
+        require("rille.terminal").warn(("rank %d on %s has kept the others waiting in %d steps "
           .. "in a row, for %.0f%% of the last"):format(rank, all[rank + 1].host, state.steps,
           100 * lead / seconds[rank + 1]))
       end

@@ -91,7 +91,7 @@ local function patch_rollout(hooks, hub, state)
 end
 
 local function patch_evaluation(hooks, hub)
-  local requests, checks = require("rille.workers.requests"), require("rille.rl.checks")
+  local requests, checks = require("rille.workers.requests"), require("rille.train.checks")
   local function nothing() end
 
   local function score_on_ranks(groups, score)
@@ -122,7 +122,7 @@ end
 
 local function patch_reward(hooks, hub)
   hooks:wrap("rl.load_reward", function(_, dataset)
-    return require("rille.rl.inputs").reward(hub.run.options, dataset, true)
+    return require("rille.rewards").for_command(hub.run.options, dataset, true)
   end, LEAN)
 
   hooks:wrap("rl.reward", function(_, groups)

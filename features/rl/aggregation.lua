@@ -29,7 +29,7 @@ return rille.feature({
     },
   },
   patch = function(hooks, config)
-    local tokens, divisor = require("rille.rl.tokens"), DIVISORS[config.loss_aggregation]
+    local tokens, divisor = require("rille.train.tokens"), DIVISORS[config.loss_aggregation]
     hooks:replace("rl.token_weights", function(samples)
       if not divisor then
         return tokens.weigh_samples_equally(samples)

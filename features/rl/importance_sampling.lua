@@ -25,7 +25,7 @@ return rille.feature({
     hooks:wrap("rl.prepare", function(inner, samples)
       local columns = inner(samples) or {}
       if config.mini_batch_size and not columns.old_logprobs then
-        local score = require("rille.rl.tokens").score
+        local score = require("rille.train.tokens").score
         columns.old_logprobs = score(hooks.run.models.policy, samples, config)
       end
       return columns

@@ -23,7 +23,7 @@ return rille.feature({
     local function shape(sample)
       local limit = config.max_new_tokens
       local buffer = config.overlong_buffer or math.ceil(limit / 5)
-      local excess = require("rille.rl.tokens").count_live({ sample }) - (limit - buffer)
+      local excess = require("rille.train.tokens").count_live({ sample }) - (limit - buffer)
       local change = excess > 0 and -config.overlong_penalty * math.min(1, excess / buffer) or 0
       local parts = { overlong = change } -- a reward may give many samples the same table
       for name, value in pairs(sample.reward_parts or {}) do

@@ -25,8 +25,8 @@ return rille.feature({
 
     -- Every sample weighs the same, unless other weights were asked for.
     hooks:wrap("rl.token_weights", function(inner, samples)
-      return require("rille.rl.checks").is_replaced("rl.token_weights") and inner(samples)
-        or require("rille.rl.tokens").weigh_samples_equally(samples)
+      return require("rille.train.checks").is_replaced("rl.token_weights") and inner(samples)
+        or require("rille.train.tokens").weigh_samples_equally(samples)
     end)
   end,
 })

@@ -7,7 +7,7 @@ local function entropies_of(samples, update)
   for i, sample in ipairs(samples) do
     if update > 1 or sample.stale_tokens or #(sample.entropies or {}) ~= #sample.ids then
       local given = rille.hooks.call("rl.model_pass", samples, "entropy")
-      return require("rille.rl.checks").model_pass(given, samples)
+      return require("rille.train.checks").model_pass(given, samples)
     end
     lists[i] = sample.entropies
   end
@@ -32,7 +32,7 @@ return rille.feature({
     hooks:wrap("rl.update_columns", function(inner, samples, update)
       local columns, masks = inner(samples, update) or {}, {}
       local entropies = hooks.run:stage("entropy", entropies_of, samples, update)
-      local threshold = threshold_of(require("rille.rl.tokens").live_values(samples, entropies),
+      local threshold = threshold_of(require("rille.train.tokens").live_values(samples, entropies),
         1 - config.top_entropy_quantile)
       for i, list in ipairs(entropies) do
         masks[i] = {}

@@ -206,7 +206,7 @@ return rille.feature({
       if cache and patches ~= checked then
         checked, obstacle = patches, unreplayable_patch(patches)
         if obstacle then
-          require("rille.run.terminal").warn(("graph-capture records nothing while %s patches %s")
+          require("rille.terminal").warn(("graph-capture records nothing while %s patches %s")
             :format(obstacle.owner, obstacle.hook))
         end
       end

@@ -22,7 +22,7 @@ end
 
 --- The group as a checkpoint would give it back, so that a resumed run sees the same.
 local function stored(group)
-  return require("rille.run.tracked").copy(share(group, {}), "a group of --partial-rollout")
+  return require("rille.storage.tracked").copy(share(group, {}), "a group of --partial-rollout")
 end
 
 --- Takes up to `count` of the held groups, of those that are paused or of those that are not.
@@ -66,7 +66,7 @@ local function patch_rounds(hooks, config, state)
 end
 
 local function patch_staleness(hooks, state)
-  local forest, tokens = require("rille.engine.forest"), require("rille.rl.tokens")
+  local forest, tokens = require("rille.engine.forest"), require("rille.train.tokens")
 
   hooks:wrap("run.step_begin", function(inner, ...)
     for _, group in ipairs(state.held) do

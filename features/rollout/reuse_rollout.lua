@@ -30,7 +30,7 @@ function Recording.new(model, megabytes, most_rows)
   local floats = #model.network.model.layers * model.head:size(2)
   for _, weight in ipairs(rille.nn.parameters(model.network.model.layers)) do
     -- By whole shapes, since the ranks that divide a layer must all replay it or all compute it.
-    local shape = require("rille.parallel.shares").whole_shape(weight)
+    local shape = require("rille.ranks.shares").whole_shape(weight)
     floats = floats + (#shape == 2 and not weight.stack and shape[1] or 0)
   end
   local capacity = math.floor(math.min(megabytes * 2 ^ 20 / (4 * floats), most_rows))
@@ -281,7 +281,7 @@ local function patch_model(hooks, now)
   end, LEAN)
 
   hooks:wrap("model.score", function(inner, model, hidden, batch, temperature)
-    local replay, is_replaced = replays[batch], require("rille.rl.checks").is_replaced
+    local replay, is_replaced = replays[batch], require("rille.train.checks").is_replaced
     local known = replay and not (is_replaced("model.score") or is_replaced("engine.logits"))
       and replay.recording:scores(batch, replay.row_list, temperature)
     if not known then
@@ -303,7 +303,7 @@ local function settings_of(run, owner)
     if feature.name == owner then
       parts[1] = feature.source
       for i, option in ipairs(feature.declared_options) do
-        parts[i + 1] = require("rille.run.option_values").show(run.options[option.name])
+        parts[i + 1] = require("rille.options.values").show(run.options[option.name])
       end
     end
   end

@@ -52,7 +52,7 @@ end
 local function count_update(now, model, micro_batches)
   local forest, experts = require("rille.engine.forest"), now.block.count
   -- Stages whose expert ranks were still at another model would stall each other.
-  require("rille.parallel.meeting").wait("the start of the counting of routed tokens")
+  require("rille.ranks.meeting").wait("the start of the counting of routed tokens")
   local _ <close> = require("rille.cleanup")(function() now.sums = nil end)
   now.sums = rille.zeros(2, experts, { device = model.device }):retain()
   rille.no_grad(rille.hooks.call, "train.forward_passes", micro_batches, function(items)
@@ -60,7 +60,7 @@ local function count_update(now, model, micro_batches)
     return true
   end)
   local choices, probabilities = {}, {}
-  for _, sums in ipairs(require("rille.parallel.meeting").gather("the counting of routed tokens",
+  for _, sums in ipairs(require("rille.ranks.meeting").gather("the counting of routed tokens",
     (now.sums * share_of(model)):to_table())) do
     for expert = 1, experts do
       choices[expert] = (choices[expert] or 0) + sums[1][expert]

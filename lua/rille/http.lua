@@ -73,7 +73,7 @@ end
 ---@return string
 function M.excerpt(text, key)
   text = key and text:gsub(key:gsub("%p", "%%%0"), "[key]") or text
-  local terminal = require("rille.run.terminal")
+  local terminal = require("rille.terminal")
   return terminal.shorten(terminal.plain((text:sub(1, 2000):gsub("%s+", " "))), 300)
 end
 

@@ -58,6 +58,10 @@ for _, name in ipairs({ "allclose", "arange", "cat", "empty", "empty_like", "eye
   SOURCES[name] = { "rille.tensor", name }
 end
 
+for old, new in pairs(require("rille.renamed")) do
+  package.preload[old] = function() return (require(new)) end
+end
+
 --- The run under way, if there is one.
 ---@return rille.Run?
 function M.current_run()

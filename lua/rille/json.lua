@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
 local host = require("rille.host.json")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- JSON that keeps 64-bit integers, every bit of a float, key order, null, and `[]` apart from
 --- `{}`. Objects and arrays are ordinary tables; their metatables record the rest.

@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
-local start = require("rille.run.start")
+local explain = require("rille.explain")
+local start = require("rille.start")
 local system = require("rille.host.system")
 
 local USAGE = {
@@ -14,7 +14,7 @@ local USAGE = {
 }
 
 local function print_help()
-  local entry = require("rille.run.help").entry
+  local entry = require("rille.options.help").entry
   print("rille post-trains language models with reinforcement learning.\n\nUsage:")
   for _, form in ipairs(USAGE) do
     print(entry(form[1], form[2]))
@@ -81,7 +81,7 @@ end
 
 local function report(failure)
   if failure.message ~= "" then
-    local terminal = require("rille.run.terminal")
+    local terminal = require("rille.terminal")
     local traceback = os.getenv("RILLE_TRACEBACK") == "1" and failure.traceback or ""
     terminal.status("")
     terminal.note("rille: " .. failure.message .. traceback)

@@ -8,6 +8,6 @@ local interrupt = require("rille.host.interrupt")
 return function()
   interrupt.check()
   if hooks.run and not device.is_recording then -- or what others compute would be recorded
-    require("rille.run").poll()
+    hooks.run.driver:poll()
   end
 end

@@ -2,10 +2,10 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local host = require("rille.host.tensor")
 local json = require("rille.json")
-local moves = require("rille.parallel.moves")
+local moves = require("rille.ranks.moves")
 local ops = require("rille.tensor.ops")
 local shapes = require("rille.tensor.shapes")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- Reading and writing safetensors files.

@@ -1,7 +1,7 @@
 -- Runs a command on every host
 local Cluster = require("rille.cluster")
 local output = require("rille.cluster.output")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = Cluster.command({
   name = "exec",

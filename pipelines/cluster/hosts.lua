@@ -1,6 +1,6 @@
 -- Lists the hosts of a hostfile or Slurm job, without connecting
 local Cluster = require("rille.cluster")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local output = require("rille.cluster.output")
 
 local options = rille.command({

@@ -3,9 +3,9 @@ local Cluster = require("rille.cluster")
 local NicCheck = require("rille.cluster.nic")
 local Report = require("rille.cluster.report")
 local groups = require("rille.cluster.groups")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local output = require("rille.cluster.output")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = Cluster.command({
   name = "nic",

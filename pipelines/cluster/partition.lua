@@ -2,11 +2,11 @@
 local Cluster = require("rille.cluster")
 local Partition = require("rille.cluster.partition")
 local Report = require("rille.cluster.report")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local job = require("rille.cluster.job")
 local output = require("rille.cluster.output")
 local search = require("rille.cluster.search")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local verdicts = require("rille.cluster.verdict")
 
 local options = Cluster.command({

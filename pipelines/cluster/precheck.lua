@@ -1,10 +1,10 @@
 -- Checks every host's RDMA set-up
 local Cluster = require("rille.cluster")
 local Report = require("rille.cluster.report")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local output = require("rille.cluster.output")
 local precheck = require("rille.cluster.precheck")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = Cluster.command({
   name = "precheck",

@@ -4,7 +4,7 @@ local job = require("rille.cluster.job")
 local output = require("rille.cluster.output")
 local tasks = require("rille.cluster.tasks")
 local templates = require("rille.cluster.templates")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local options = Cluster.command({
   name = "template",

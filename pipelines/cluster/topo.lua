@@ -2,7 +2,7 @@
 local Cluster = require("rille.cluster")
 local fs = require("rille.fs")
 local output = require("rille.cluster.output")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local topology = require("rille.cluster.topology")
 
 local options = Cluster.command({

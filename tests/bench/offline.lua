@@ -1,5 +1,5 @@
 -- An SFT step and a DPO step on real rows, each side in a process of its own, beside TRL.
-local Encoder = require("rille.train.encoder")
+local Encoder = require("rille.inputs.encoder")
 local measure = require("tests.bench.measure")
 local support = require("tests.support")
 local training = require("tests.support.training")

@@ -1,4 +1,4 @@
-local Processor = require("rille.images.processor")
+local Processor = require("rille.models.image_processor")
 local file = require("rille.images.file")
 local images = require("tests.support.images")
 local lu = require("luaunit")

@@ -1,4 +1,4 @@
-local Encoder = require("rille.train.encoder")
+local Encoder = require("rille.inputs.encoder")
 local images = require("tests.support.images")
 local json = require("rille.json")
 local lu = require("luaunit")

@@ -114,7 +114,7 @@ end
 function T.test_a_warning_of_any_rank_is_printed_once()
   local _, notes = ranks.run(grpo, "--ranks", 2, "--feature", training.patch([[
     hooks:wrap("rl.loss", function(inner, batch)
-      require("rille.run.terminal").warn(hooks.run.comm.rank == 1 and "only here" or "elsewhere")
+      require("rille.terminal").warn(hooks.run.comm.rank == 1 and "only here" or "elsewhere")
       hooks.run:warn("everywhere")
       return inner(batch)
     end)]]))
@@ -180,7 +180,7 @@ end
 
 function T.test_a_rank_that_is_killed_while_it_lends_to_a_save_leaves_the_checkpoint_before()
   local out, killing = support.temp_path(), training.patch([[
-    local services = require("rille.parallel.meeting").services
+    local services = require("rille.ranks.meeting").services
     hooks:wrap("run.step_end", function(inner, metrics)
       if metrics.step == 2 and config.steps == 2 and hooks.run.comm.rank == 1 then
         function services.lend()
@@ -216,7 +216,7 @@ end
 
 function T.test_ranks_on_processors_of_their_own_use_them_all()
   local place = require("rille.run.ranks").take_places
-  local meeting, device = require("rille.parallel.meeting"), require("rille.device")
+  local meeting, device = require("rille.ranks.meeting"), require("rille.device")
   local gather, threads = meeting.gather, device.threads()
   local _ <close> = require("rille.cleanup")(function()
     meeting.gather, meeting.comm = gather, nil

@@ -4,7 +4,7 @@ local T = {}
 function T.test_sums_start_as_gradients_complete_and_take_zeros_for_unused_parameters()
   local results = rille.comm.threads(2, function(world)
     local rille, Buckets = require("rille"), require("rille.parallel.buckets")
-    require("rille.parallel.meeting").comm = world
+    require("rille.ranks.meeting").comm = world
     local parameters, started = {}, {}
     for i, shape in ipairs({ { 5 }, { 300, 301 }, { 3, 7 }, { 300, 301 } }) do
       parameters[i] = rille.nn.parameter(rille.zeros(shape))

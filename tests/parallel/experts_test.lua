@@ -1,6 +1,6 @@
 local Experts = require("rille.parallel.experts")
 local comm = require("rille.comm")
-local fp8 = require("rille.parallel.fp8")
+local fp8 = require("rille.tensor.fp8")
 local lu = require("luaunit")
 local support = require("tests.support")
 local T = {}

@@ -22,7 +22,7 @@ end
 -- The rows of a file as samples.
 function M.samples(model, path, options)
   local dataset, samples = require("rille.data").open(path or M.ROWS), {}
-  local prompts = require("rille.rl.prompts").new(dataset, model.tokenizer, options or {},
+  local prompts = require("rille.inputs.prompts").new(dataset, model.tokenizer, options or {},
     model.network.image_processor)
   for i = 1, #dataset do
     local row = dataset:row(i)

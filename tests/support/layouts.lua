@@ -10,7 +10,7 @@ local M = {}
 -- Writes the whole gradients of each optimiser's first update into the run's folder, and logs the
 -- most elements of the policy's weights that any rank holds.
 local PROBE = [[patch = function(hooks)
-  local meeting, moves = require("rille.parallel.meeting"), require("rille.parallel.moves")
+  local meeting, moves = require("rille.ranks.meeting"), require("rille.ranks.moves")
   local seen, count = {}, 0
   hooks:wrap("train.update", function(inner, optimizer)
     local gradients, run = {}, hooks.run

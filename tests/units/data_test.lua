@@ -81,7 +81,7 @@ function T.test_custom_series_puts_the_target_last_and_is_scaled_by_its_training
 end
 
 function T.test_what_may_not_be_meant_is_warned_of()
-  local terminal, lines = require("rille.run.terminal"), { "id;sold" }
+  local terminal, lines = require("rille.terminal"), { "id;sold" }
   for row = 1, 20 do
     lines[row + 1] = ("%d;%s"):format(row, row % 2 == 0 and "1.050" or "987")
   end

@@ -93,7 +93,7 @@ function M.remove(folder, service)
 end
 
 local function refuse_absent(folder, service)
-  local _, record = require("rille.run.folder").inspect(folder)
+  local _, record = require("rille.storage.folder").inspect(folder)
   if record == nil then
     errors.fail("%s is not the folder of a run", folder)
   elseif record.status ~= "running" then
@@ -112,7 +112,7 @@ end
 function M.find(folder, service)
   local deadline = system.now() + START_SECONDS
   while not fs.exists(record_path(folder, service)) do
-    local _, record = require("rille.run.folder").inspect(folder)
+    local _, record = require("rille.storage.folder").inspect(folder)
     if system.now() >= deadline or record and record.status ~= "running" then
       refuse_absent(folder, service)
     end

@@ -7,7 +7,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local interrupt = require("rille.host.interrupt")
 local show = require("rille.repl.show")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local views = require("rille.attach.views")
 
 --- `rille attach`: a REPL whose code runs in a job.

@@ -2,7 +2,7 @@ local Line = require("rille.attach.line")
 local interrupt = require("rille.host.interrupt")
 local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A client's line to a job. Whatever the job sends is shown as text, never acted on.
 ---@class rille.attach.Connection

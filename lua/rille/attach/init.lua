@@ -2,7 +2,7 @@ local Server = require("rille.attach.server")
 local address = require("rille.attach.address")
 local errors = require("rille.errors")
 local keys = require("rille.attach.keys")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The job's side of `rille attach` and `--watch`.
 ---@class rille.attach

@@ -1,4 +1,3 @@
-local Changes = require("rille.run.changes")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local protocol = require("rille.attach.protocol")
@@ -68,7 +67,7 @@ function Link:publish_status(run, is_paused)
   for i = math.max(#changes - CHANGES_SHOWN + 1, 1), #changes do
     local change = changes[i]
     status.changes[#status.changes + 1] = change.name and ("step %d: %s%s"):format(change.step,
-      Changes.describe(change), change.error and ", which raised " .. change.error or "")
+      run.changes.describe(change), change.error and ", which raised " .. change.error or "")
   end
   self:publish("status", json.encode(status))
 end

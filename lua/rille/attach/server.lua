@@ -9,7 +9,7 @@ local interrupt = require("rille.host.interrupt")
 local json = require("rille.json")
 local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local zmq = require("rille.host.zmq")
 
 --- Serves attached clients from the job's own thread: publishes each step to the gateway, and

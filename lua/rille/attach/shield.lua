@@ -1,6 +1,6 @@
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local random = require("rille.random")
 local show = require("rille.repl.show")
 

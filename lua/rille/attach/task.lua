@@ -1,6 +1,6 @@
 local interrupt = require("rille.host.interrupt")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Code that runs in a job between steps. It is a coroutine, so that it can wait for steps.
 ---@class rille.attach.Task

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
 local show = require("rille.repl.show")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- `status`, `metrics` and `samples`: the commands that need only what a job has published. A
 --- client runs them itself, so they never wait for the job.

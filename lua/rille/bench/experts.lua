@@ -2,7 +2,7 @@ local Experts = require("rille.parallel.experts")
 local Report = require("rille.bench.report")
 local errors = require("rille.errors")
 local flags = require("rille.bench.flags")
-local fp8 = require("rille.parallel.fp8")
+local fp8 = require("rille.tensor.fp8")
 local launch = require("rille.bench.launch")
 local random = require("rille.random")
 

@@ -1,4 +1,4 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local Sweep = require("rille.bench.sweep")
 local cases = require("rille.bench.cases")
 local errors = require("rille.errors")

@@ -3,7 +3,7 @@ local Session = require("rille.bench.session")
 local comm = require("rille.comm")
 local errors = require("rille.errors")
 local flags = require("rille.bench.flags")
-local mpirun = require("rille.cluster.mpirun")
+local mpirun = require("rille.ranks.mpirun")
 local process = require("rille.process")
 
 --- Runs a benchmark on its ranks: this process, its threads, or processes that mpirun starts.
@@ -31,7 +31,7 @@ local function with_exit_code(problem)
       return errors.new(cause[2], problem)
     end
   end
-  return require("rille.run.explain").handler(problem)
+  return require("rille.explain").handler(problem)
 end
 
 local function serve(benchmark, options)
@@ -48,7 +48,7 @@ local function start_threads(options)
   return comm.threads(options.nthreads, function(_, given, path)
     local launch = require("rille.bench.launch")
     launch.thread = { options = given }
-    require("rille.run.explain").compile(require("rille.fs").read(path), path)()
+    require("rille.explain").compile(require("rille.fs").read(path), path)()
     return launch.thread.code
   end, options, _G.arg[0])[1]
 end
@@ -64,7 +64,7 @@ local function start_processes(options)
   if not process.find("mpirun") then
     errors.fail("there is no mpirun on the PATH; install Open MPI, or give -t for threads")
   end
-  local hosts = options.hostfile and require("rille.cluster.hosts").read(options.hostfile)
+  local hosts = options.hostfile and require("rille.ranks.hosts").read(options.hostfile)
   local has_cores = not hosts and options.ranks <= require("rille.host.process").processors()
   local launch <close> = mpirun.prepare({ program = own_command(), hosts = hosts,
     ranks = options.ranks, variables = { RILLE_BENCH_LAUNCHED = "1" }, arguments = { "--quiet" },

@@ -210,7 +210,7 @@ local function write_files(self)
   end
   if path then
     fs.write(path, json.encode(self.document, { indent = 2 }) .. "\n")
-    self:print("# Writing JSON output to %s", require("rille.run.terminal").plain(path))
+    self:print("# Writing JSON output to %s", require("rille.terminal").plain(path))
   end
   if options.plot then
     fs.write(options.plot, require("rille.bench.plot")(self.name, self.document))

@@ -3,11 +3,11 @@ local device = require("rille.device")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local groups = require("rille.cluster.groups")
-local mpirun = require("rille.cluster.mpirun")
+local mpirun = require("rille.ranks.mpirun")
 local output = require("rille.cluster.output")
 local process = require("rille.process")
 local tasks = require("rille.cluster.tasks")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A benchmark on some hosts, started through mpirun, and what its output says.
 ---@class rille.cluster.job

@@ -1,9 +1,9 @@
 local errors = require("rille.errors")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local json = require("rille.json")
 local process = require("rille.process")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- What the cluster commands print: tables for people, or a JSON line a row.
 ---@class rille.cluster.output

@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
 local groups = require("rille.cluster.groups")
-local host_lists = require("rille.cluster.hosts")
+local host_lists = require("rille.ranks.hosts")
 local job = require("rille.cluster.job")
 local logins = require("rille.cluster.logins")
 local tasks = require("rille.cluster.tasks")

@@ -1,6 +1,6 @@
 local process = require("rille.process")
 local tasks = require("rille.cluster.tasks")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A command under way on a host. It is a `<close>` value.
 ---@class rille.RemoteCommand

@@ -2,7 +2,7 @@ local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local process = require("rille.process")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Work on many hosts at once. A task is plain code that waits for programs; while it does, the
 --- others run. Ctrl-C ends every program before it ends the command.

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local host_lists = require("rille.cluster.hosts")
-local node_list = require("rille.cluster.node_list")
+local host_lists = require("rille.ranks.hosts")
+local node_list = require("rille.ranks.node_list")
 
 --- Where hosts sit in the network, and the order that keeps neighbours together.
 ---@class rille.cluster.topology

@@ -134,7 +134,7 @@ end
 ---@param reason string
 ---@param first string The place of the first of them.
 function Dataset:report_dropped(count, reason, first)
-  require("rille.run.terminal").warn(("%d of %d rows are left out: %s (the first is %s)")
+  require("rille.terminal").warn(("%d of %d rows are left out: %s (the first is %s)")
     :format(count, self.count, reason, first))
 end
 

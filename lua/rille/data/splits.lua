@@ -3,7 +3,7 @@ local errors = require("rille.errors")
 local formats = require("rille.data.formats")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Chooses the files of a split in a folder or on the hub, by the hub's conventions.
 ---@class rille.data.splits

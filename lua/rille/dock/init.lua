@@ -1,5 +1,5 @@
 local Line = require("rille.attach.line")
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local Topic = require("rille.dock.topic")
 local address = require("rille.attach.address")
 local errors = require("rille.errors")

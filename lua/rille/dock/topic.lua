@@ -1,4 +1,4 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local wire = require("rille.dock.wire")

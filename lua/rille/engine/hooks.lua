@@ -2,7 +2,6 @@ local Cache = require("rille.engine.cache")
 local errors = require("rille.errors")
 local functional = require("rille.nn.functional")
 local hooks = require("rille.hooks")
-local model_hooks = require("rille.models.hooks")
 local ops = require("rille.tensor.ops")
 
 --- The hooks of sampling.
@@ -97,7 +96,7 @@ M.logits = hooks.declare("engine.logits",
   ---@param batch rille.Batch
   ---@return rille.Tensor
   function(model, batch)
-    local logits = ops.linear(model_hooks.forward(model, batch), model.head)
+    local logits = ops.linear(model:forward(batch), model.head)
     return functional.soft_cap(logits, model.network.logit_cap)
   end)
 

@@ -1,7 +1,7 @@
 local autograd = require("rille.autograd")
 local experts = require("rille.models.experts")
 local json = require("rille.json")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local ops = require("rille.tensor.ops")
 local tensor = require("rille.tensor")
 

@@ -107,7 +107,7 @@ function Cache:add(commit, file, etag, fetch)
   local lock_path = ("%s/%s.lock"):format(self.locks, etag)
   local lock = fs.lock(lock_path)
   if not lock then
-    require("rille.run.terminal").note(("waiting for another download of %s"):format(file))
+    require("rille.terminal").note(("waiting for another download of %s"):format(file))
   end
   local _ <close> = lock or fs.lock(lock_path, { wait = true })
   if fs.exists(link) then

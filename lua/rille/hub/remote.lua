@@ -4,7 +4,7 @@ local fs = require("rille.fs")
 local http = require("rille.hub.http")
 local json = require("rille.json")
 local settings = require("rille.hub.settings")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- One commit of a model or a data set, as the hub has it.
 ---@class rille.hub.Remote

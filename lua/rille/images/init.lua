@@ -1,7 +1,7 @@
 local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Puts a row's images into its prompt. The text gets a marker for each; once it is tokenized,
 --- each marker's image token is repeated for every cell of its image.

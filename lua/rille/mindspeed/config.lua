@@ -1,4 +1,4 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")

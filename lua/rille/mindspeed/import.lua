@@ -4,10 +4,10 @@ local apply_rules = require("rille.mindspeed.rules")
 local errors = require("rille.errors")
 local file_rules = require("rille.mindspeed.file_rules")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local report = require("rille.mindspeed.report")
-local settings = require("rille.run.settings")
-local terminal = require("rille.run.terminal")
+local settings = require("rille.options.settings")
+local terminal = require("rille.terminal")
 
 local TRAINERS = { ray_grpo = "grpo", ray_dapo = "dapo", ray_ppo = "ppo", dpo = "dpo" }
 

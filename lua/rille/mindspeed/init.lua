@@ -1,5 +1,5 @@
 local errors = require("rille.errors")
-local settings = require("rille.run.settings")
+local settings = require("rille.options.settings")
 
 --- Tells MindSpeed-RL's files from rille's recipes, and from one another.
 ---@class rille.mindspeed

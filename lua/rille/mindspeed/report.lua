@@ -1,5 +1,5 @@
-local Schema = require("rille.run.schema")
-local option_values = require("rille.run.option_values")
+local Schema = require("rille.options.schema")
+local option_values = require("rille.options.values")
 local yaml = require("rille.yaml")
 
 --- Tells what became of each key of a config.

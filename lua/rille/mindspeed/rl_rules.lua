@@ -1,5 +1,5 @@
 local errors = require("rille.errors")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local suggest = require("rille.suggest")
 local yaml = require("rille.yaml")
 

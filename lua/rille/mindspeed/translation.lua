@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
 local keys = require("rille.mindspeed.keys")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local suggest = require("rille.suggest")
 local yaml = require("rille.yaml")
 

@@ -1,9 +1,9 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
-local moves = require("rille.parallel.moves")
+local moves = require("rille.ranks.moves")
 local nn = require("rille.nn")
 local random = require("rille.random")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- LoRA (arXiv:2106.09685): some linear blocks compute W x + scale B A x, and only A and B learn.

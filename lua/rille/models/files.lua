@@ -3,9 +3,9 @@ local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local moves = require("rille.parallel.moves")
+local moves = require("rille.ranks.moves")
 local safetensors = require("rille.safetensors")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local stored = require("rille.models.stored")
 
 --- A model's weights and their companions in a Hugging Face folder.

@@ -4,10 +4,10 @@ local forest = require("rille.engine.forest")
 local json = require("rille.json")
 local memory_advice = require("rille.memory_advice")
 local model_hooks = require("rille.models.hooks")
-local moves = require("rille.parallel.moves")
+local moves = require("rille.ranks.moves")
 local peft = require("rille.models.peft")
 local random = require("rille.random")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- Language models from Hugging Face folders.
@@ -216,6 +216,13 @@ local function skip_masked(batch)
   end
   local rows = tensor.tensor(kept, { dtype = "i32", device = batch.rows.device })
   batch.rows, batch.targets = batch.rows:index_select(1, rows), batch.targets:index_select(1, rows)
+end
+
+--- The final hidden states of a batch's rows: all that the engine asks of the network.
+---@param batch rille.Batch
+---@return rille.Tensor
+function Model:forward(batch)
+  return model_hooks.forward(self, batch)
 end
 
 --- Samples completions. Nothing is recorded for autograd.

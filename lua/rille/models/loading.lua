@@ -1,17 +1,17 @@
 local Adapter = require("rille.models.adapter")
 local Config = require("rille.models.config")
-local Mesh = require("rille.parallel.mesh")
 local errors = require("rille.errors")
 local files = require("rille.models.files")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local moves = require("rille.parallel.moves")
+local meeting = require("rille.ranks.meeting")
+local moves = require("rille.ranks.moves")
 local nn = require("rille.nn")
 local peft = require("rille.models.peft")
 local score_head = require("rille.models.score_head")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Builds a model from a folder or the hub, and puts adapters on it.
 ---@class rille.models.loading
@@ -130,7 +130,7 @@ end
 --- A model without its adapter.
 ---@param adapter_has_score boolean
 local function load_base(name, options, adapter_has_score)
-  local hub, mesh = require("rille.hub"), options.divided and Mesh.current or nil
+  local hub, mesh = require("rille.hub"), options.divided and meeting.mesh or nil
   local config, folder = M.config_of(name, options.offline)
   family_of(config) -- a refusal must come before "stored" downloads the weights
   config.matrix_dtype = matrix_dtype(name, options)

@@ -87,7 +87,7 @@ function M.from_fp8(codes, first, scales, block)
   local by_column = scales:to("f32")
     :index_select(2, tensor.arange(codes:size(2), options) // block[2])
   local rows = (tensor.arange(#codes, options) + (first - 1)) // block[1]
-  return require("rille.parallel.fp8").values(codes) * by_column:index_select(1, rows)
+  return require("rille.tensor.fp8").values(codes) * by_column:index_select(1, rows)
 end
 
 return M

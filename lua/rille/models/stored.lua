@@ -4,7 +4,7 @@ local host = require("rille.host.tensor")
 local json = require("rille.json")
 local ops = require("rille.tensor.ops")
 local shapes = require("rille.tensor.shapes")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- Weights that files hold in another shape or type than the model does: stacks of experts, and

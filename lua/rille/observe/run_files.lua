@@ -1,8 +1,8 @@
-local Folder = require("rille.run.folder")
+local Folder = require("rille.storage.folder")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local yaml = require("rille.yaml")
 
 --- Looking at runs' folders from outside, without taking their locks.

@@ -1,5 +1,5 @@
 local errors = require("rille.errors")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local tensor = require("rille.tensor")
 
 --- Sums gradients over the ranks, a bucket at a time, while the backward pass goes on. A large

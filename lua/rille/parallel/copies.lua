@@ -1,9 +1,9 @@
 local Mesh = require("rille.parallel.mesh")
-local counted = require("rille.parallel.counted")
-local meeting = require("rille.parallel.meeting")
-local moves = require("rille.parallel.moves")
+local counted = require("rille.ranks.counted")
+local meeting = require("rille.ranks.meeting")
+local moves = require("rille.ranks.moves")
 local ops = require("rille.tensor.ops")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- Which ranks hold the same elements of a parameter, and so whose gradients add up.

@@ -1,6 +1,6 @@
 local arguments = require("rille.comm.arguments")
 local errors = require("rille.errors")
-local fp8 = require("rille.parallel.fp8")
+local fp8 = require("rille.tensor.fp8")
 local shapes = require("rille.tensor.shapes")
 
 --- Experts that are spread over ranks: dispatch takes tokens to their experts, and combine brings

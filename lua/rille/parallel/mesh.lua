@@ -1,4 +1,4 @@
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 
 --- Ranks laid out along axes, and one rank's place among them. Making one starts nothing, so a
 --- layout can be checked and planned on any machine.
@@ -147,7 +147,7 @@ function Mesh:connect()
     if self.degrees[axis] > 1 and axis ~= "data" then
       local comm = meeting.protect(meeting.comm.split, meeting.comm,
         self:moved(self.rank, { [axis] = 0 }))
-      self.comms[axis] = require("rille.parallel.counted").under(comm, axis)
+      self.comms[axis] = require("rille.ranks.counted").under(comm, axis)
     end
   end
   self.comms.team = meeting.protect(meeting.comm.split, meeting.comm,
@@ -215,6 +215,7 @@ function Mesh.open(options)
   local sampling = Mesh.new(options, comm.size, comm.rank, "rollout_")
   Mesh.current, Mesh.sampling = Mesh.new(options, comm.size, comm.rank), nil
   Mesh.sampling = not Mesh.current:divides_like(sampling) and sampling or nil
+  meeting.mesh = Mesh.current
   meeting.leave_others = function() on_each(Mesh.disconnect) end
   on_each(Mesh.connect)
 end
@@ -234,7 +235,7 @@ end
 ---@param config rille.Config
 function Mesh:divide(network, config)
   for _, weight in ipairs(require("rille.nn").parameters(network)) do
-    require("rille.parallel.shares").of(weight)
+    require("rille.ranks.shares").of(weight)
   end
   for _, axis in ipairs(Mesh.AXES) do
     if self.degrees[axis] > 1 and axis ~= "data" then

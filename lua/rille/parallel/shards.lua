@@ -1,7 +1,7 @@
 local balance = require("rille.parallel.balance")
-local counted = require("rille.parallel.counted")
+local counted = require("rille.ranks.counted")
 local eviction = require("rille.host.eviction")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local tensor = require("rille.tensor")
 
 --- Tensors that only one rank, their owner, keeps. On the others they are evicted, and any use

@@ -3,8 +3,8 @@ local balance = require("rille.parallel.balance")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local hooks = require("rille.hooks")
-local meeting = require("rille.parallel.meeting")
-local parcels = require("rille.parallel.parcels")
+local meeting = require("rille.ranks.meeting")
+local parcels = require("rille.ranks.parcels")
 local random = require("rille.random")
 
 --- Divides prompts, groups and samples among the ranks, and brings the results together. Each call

@@ -1,6 +1,6 @@
 local Buckets = require("rille.parallel.buckets")
 local copies = require("rille.parallel.copies")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local shards = require("rille.parallel.shards")
 
 --- One update's sums of gradients: each over the ranks that hold the same elements.

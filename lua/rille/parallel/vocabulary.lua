@@ -2,7 +2,7 @@ local errors = require("rille.errors")
 local functional = require("rille.nn.functional")
 local ops = require("rille.tensor.ops")
 local regions = require("rille.parallel.regions")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- One tensor rank's rows of the embedding and of the output matrix. Each rank takes a softmax over

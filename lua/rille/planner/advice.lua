@@ -1,6 +1,6 @@
 local Parts = require("rille.planner.parts")
-local Schema = require("rille.run.schema")
-local settings = require("rille.run.settings")
+local Schema = require("rille.options.schema")
+local settings = require("rille.options.settings")
 
 --- Which further flags would make a run fit. It knows the features only by their `costs`.
 ---@class rille.planner.advice

@@ -1,6 +1,6 @@
 local Cache = require("rille.engine.cache")
 local nn = require("rille.nn")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 
 --- What one rank holds of a model, as counts. It follows from the shapes of the weights, so a new
 --- family needs nothing here.

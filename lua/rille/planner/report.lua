@@ -5,7 +5,7 @@ local errors = require("rille.errors")
 local json = require("rille.json")
 local planner = require("rille.planner")
 local size = require("rille.observe.machine").size
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local timing = require("rille.planner.timing")
 
 --- What `rille plan` prints.
@@ -179,7 +179,7 @@ function M.show(command)
   elseif options.hostfile and not options.ranks then
     errors.usage("rille plan needs --ranks beside --hostfile")
   elseif not require("rille.device").is_name(options.device) then
-    require("rille.rl.inputs").use_device(options) -- which names those that there are
+    require("rille.inputs").use_device(options) -- which names those that there are
   end
   local lengths = planner.longest(plan)
   lengths.prompt_tokens = options.prompt_tokens or lengths.prompt_tokens

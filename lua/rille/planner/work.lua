@@ -2,7 +2,7 @@ local Cache = require("rille.engine.cache")
 local Mesh = require("rille.parallel.mesh")
 local errors = require("rille.errors")
 local outline_of = require("rille.planner.outline")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 
 --- What a trainer asks of its ranks in a step. Its command's `demand` gives this from the options.
 ---@class rille.Demand

@@ -3,7 +3,7 @@ local complete = require("rille.repl.complete")
 local fs = require("rille.fs")
 local interrupt = require("rille.host.interrupt")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Reads code from the terminal or a pipe, a whole chunk at a time, and has it evaluated.
 ---@class rille.repl.console

@@ -4,7 +4,7 @@ local errors = require("rille.errors")
 local frames = require("rille.repl.frames")
 local hooks = require("rille.hooks")
 local show = require("rille.repl.show")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The REPL in a frame of the stack: at `rille.breakpoint()`, and with `--debug` at an error.
 ---@class rille.repl.debugger

@@ -15,7 +15,7 @@ local M = {}
 ---@field varargs { n: integer }
 
 local STARTS_SCRIPTS = {
-  ["@" .. home .. "/lua/rille/main.lua"] = true, ["@" .. home .. "/lua/rille/run/start.lua"] = true,
+  ["@" .. home .. "/lua/rille/main.lua"] = true, ["@" .. home .. "/lua/rille/start.lua"] = true,
 }
 local MAX_FRAMES = 200
 

@@ -4,8 +4,8 @@ local hooks = require("rille.hooks")
 local json = require("rille.json")
 local members = require("rille.repl.members")
 local show = require("rille.repl.show")
-local terminal = require("rille.run.terminal")
-local two_columns = require("rille.run.help").entry
+local terminal = require("rille.terminal")
+local two_columns = require("rille.options.help").entry
 
 local HOME = require("rille.home") .. "/"
 
@@ -166,7 +166,7 @@ end
 local function name_text(name)
   local names = hooks.names()
   if find(names, function(hook) return hook == name end) then
-    return require("rille.run.listing").hooks(name)
+    return require("rille.options.listing").hooks(name)
   end
   return class_text(name) or ("there is no hook, module or class %s%s"):format(show.brief(name),
     require("rille.suggest")(name, names))

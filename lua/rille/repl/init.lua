@@ -1,7 +1,7 @@
 local Session = require("rille.repl.session")
 local console = require("rille.repl.console")
 local errors = require("rille.errors")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The REPL that `rille` opens without arguments.
 ---@class rille.repl

@@ -1,7 +1,7 @@
 local chunk = require("rille.repl.chunk")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local json = require("rille.json")
 local show = require("rille.repl.show")
 

@@ -1,5 +1,5 @@
 local json = require("rille.json")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Values as text for people: tables laid out to fit, and long ones cut short.
 ---@class rille.repl.show

@@ -6,7 +6,7 @@ local outside = require("rille.rewards.outside")
 local poll = require("rille.poll")
 local process = require("rille.process")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 local LONGEST_LINE, KEPT_MESSAGES, NOT_FOUND = 1 << 20, 1500, 127
 

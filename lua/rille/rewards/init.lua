@@ -189,4 +189,17 @@ function M.load(name, options, defers_models)
   }, Reward)
 end
 
+--- Loads a command's `--reward`, or else that of its task.
+---@param options table<string, any>
+---@param dataset rille.Dataset
+---@param defers_models? boolean As for `load`.
+---@return rille.Reward
+function M.for_command(options, dataset, defers_models)
+  local name = options.reward or dataset.default_reward
+  if not name then
+    errors.usage("--reward is required: a Lua file, or one of %s", table.concat(M.names(), ", "))
+  end
+  return M.load(name, options, defers_models)
+end
+
 return M

@@ -1,5 +1,5 @@
 --- The grader for a trained reward model. It reads text, so its tokenizer need not be the policy's.
-local Encoder = require("rille.train.encoder")
+local Encoder = require("rille.inputs.encoder")
 local autograd = require("rille.autograd")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")

@@ -3,7 +3,7 @@ local errors = require("rille.errors")
 local http = require("rille.http")
 local json = require("rille.json")
 local layouts = require("rille.data.layouts")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- What commands, services, judges and reward models share.
 ---@class rille.rewards.outside
@@ -134,7 +134,7 @@ end
 function M.model(name, options, head)
   local how = { offline = options.offline, frozen = true, head = head }
   if options.device then -- rewards load before the policy has chosen it
-    return require("rille.rl.inputs").model(options, true, name, how)
+    return require("rille.inputs").model(options, true, name, how)
   end
   return require("rille.models").load(name, how)
 end

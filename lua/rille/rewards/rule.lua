@@ -17,7 +17,7 @@ function Rule:check(answer, row, where)
   end
   return rule.expect(answer)
     or errors.fail("%s: the reward %s needs an answer that is %s, not %s", where, self.name,
-      rule.wants, require("rille.run.terminal").shorten(json.encode(answer), 60))
+      rule.wants, require("rille.terminal").shorten(json.encode(answer), 60))
 end
 
 function Rule:score(groups)

@@ -1,6 +1,6 @@
 local assign = require("rille.rewards.assign")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local fs = require("rille.fs")
 local json = require("rille.json")
 

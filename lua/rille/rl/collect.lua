@@ -1,10 +1,10 @@
 --- The first half of an RL step: rows to prompts to scored groups with their advantages.
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local metrics = require("rille.rl.metrics")
 local rl_hooks = require("rille.rl.hooks")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 
 local MOST_ROUNDS = 1000
 

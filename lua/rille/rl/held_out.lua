@@ -1,9 +1,9 @@
-local Prompts = require("rille.rl.prompts")
-local checks = require("rille.rl.checks")
+local Prompts = require("rille.inputs.prompts")
+local checks = require("rille.train.checks")
 local engine_options = require("rille.engine.options")
 local evaluation = require("rille.train.evaluation")
 local grading = require("rille.rl.grading")
-local inputs = require("rille.rl.inputs")
+local rewards = require("rille.rewards")
 local rl_hooks = require("rille.rl.hooks")
 
 --- An RL trainer's evaluation: what `rille eval` would print for its model.
@@ -48,7 +48,7 @@ local function reward_for(run, dataset)
     return nil
   end
   local has_own = not run.options.reward and dataset.default_reward
-  return has_own and inputs.reward(run.options, dataset) or run.reward
+  return has_own and rewards.for_command(run.options, dataset) or run.reward
 end
 
 --- Has the run measure `--eval-data`, if it is given.

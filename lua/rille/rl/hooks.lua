@@ -1,10 +1,11 @@
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
+local data_hooks = require("rille.data.hooks")
 local engine_options = require("rille.engine.options")
 local errors = require("rille.errors")
 local hooks = require("rille.hooks")
 local random = require("rille.random")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 local train_hooks = require("rille.train.hooks")
 
 --- The stages of an RL step, in order. The defaults are GRPO, as TRL has it.
@@ -47,32 +48,14 @@ local function kl_weight()
   return hooks.run.has_kl_in_reward and 0 or hooks.run.options.kl_coef
 end
 
-M.rows = hooks.declare("data.rows", "count -> the next rows of the data",
-  ---@param count integer
-  ---@return table[]
-  function(count)
-    local rows = {}
-    for i, index in ipairs(hooks.run.cursor:take(count)) do
-      rows[i] = hooks.run.dataset:row(index)
-    end
-    return rows
-  end)
-
-M.prompt = hooks.declare("data.prompt", "row -> its prompt's token ids",
-  ---@param row table
-  ---@return integer[]
-  function(row)
-    return hooks.run.prompts:ids(row)
-  end)
-
 M.prompts = hooks.declare("rl.prompts", "count -> the prompts of one round of sampling",
   ---@param count integer
   ---@return table[]
   function(count)
     local run, prompts = hooks.run, {}
     local source = checks.is_patched("data.prompt") and "what data.prompt gives" or "the prompt"
-    for i, row in ipairs(checks.tables("data.rows", M.rows(count), "rows")) do
-      local ids = M.prompt(row)
+    for i, row in ipairs(checks.tables("data.rows", data_hooks.rows(count), "rows")) do
+      local ids = data_hooks.prompt(row)
       run.models.policy:check_ids(ids, run.dataset:where(row) .. ": " .. source)
       prompts[i] = run.prompts:of(row, ids)
     end
@@ -100,7 +83,7 @@ M.load_reward = hooks.declare("rl.load_reward", "data set -> the run's reward",
   ---@param dataset rille.Dataset
   ---@return rille.Reward
   function(dataset)
-    return require("rille.rl.inputs").reward(hooks.run.options, dataset)
+    return require("rille.rewards").for_command(hooks.run.options, dataset)
   end)
 
 M.reward = hooks.declare("rl.reward",

@@ -1,8 +1,8 @@
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 
 --- What samples show: their rewards, lengths and entropy.
 ---@class rille.rl.metrics

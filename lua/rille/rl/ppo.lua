@@ -1,6 +1,6 @@
 local Totals = require("rille.train.totals")
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local gae = require("rille.rl.gae")
@@ -9,7 +9,7 @@ local json = require("rille.json")
 local metrics = require("rille.rl.metrics")
 local rl_hooks = require("rille.rl.hooks")
 local tensor = require("rille.tensor")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 local update = require("rille.rl.update")
 
 --- What PPO adds to an RL step: a KL penalty in the reward, advantages from a critic, and the

@@ -1,5 +1,5 @@
 local engine_options = require("rille.engine.options")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 
 --- Sampling for every row of a data set, outside training.
 ---@class rille.rl.sampling

@@ -1,9 +1,9 @@
 --- Gives an RL run what its hooks stand on: its data, reward, policy and prompts.
-local Origin = require("rille.rl.origin")
-local Prompts = require("rille.rl.prompts")
-local checks = require("rille.rl.checks")
+local Origin = require("rille.train.origin")
+local Prompts = require("rille.inputs.prompts")
+local checks = require("rille.train.checks")
 local cursor = require("rille.data.cursor")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local rl_hooks = require("rille.rl.hooks")
 
 --- A patch may give rows another meaning, so they are checked only as far as defaults read them.

@@ -4,12 +4,13 @@ local engine_options = require("rille.engine.options")
 local evaluation = require("rille.train.evaluation")
 local held_out = require("rille.rl.held_out")
 local hooks = require("rille.hooks")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
 local metrics = require("rille.rl.metrics")
+local reward_options = require("rille.rewards.options")
 local setup = require("rille.rl.setup")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local update = require("rille.rl.update")
 
 --- What the trainers that sample have in common: their options, their loop and their result.
@@ -97,7 +98,7 @@ function M.open(spec)
     demand = function(options) return demand(options, spec.critic) end,
     options = {
       inputs.model_options, inputs.data_options, inputs.prompt_options, inputs.length_options,
-      inputs.reward_options, OPTIONS, spec.options or GRPO, engine_options.sampling,
+      reward_options.group, OPTIONS, spec.options or GRPO, engine_options.sampling,
       update.options, engine_options.batching, evaluation.options, held_out.options,
       inputs.export_options, inputs.device_options, require("rille.planner").options,
     },

@@ -1,11 +1,11 @@
 local Totals = require("rille.train.totals")
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")
 local later = require("rille.tensor.later")
 local rl_hooks = require("rille.rl.hooks")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 local train = require("rille.train")
 local train_hooks = require("rille.train.hooks")
 

@@ -1,14 +1,14 @@
-local Journal = require("rille.run.journal")
-local Schema = require("rille.run.schema")
+local Journal = require("rille.storage.journal")
+local Schema = require("rille.options.schema")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
-local settings = require("rille.run.settings")
-local terminal = require("rille.run.terminal")
+local option_values = require("rille.options.values")
+local settings = require("rille.options.settings")
+local terminal = require("rille.terminal")
 
 --- A line of changes.jsonl.
 ---@class rille.Change

@@ -1,15 +1,15 @@
 local FeatureStates = require("rille.run.feature_states")
 local Plan = require("rille.run.plan")
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
-local settings = require("rille.run.settings")
-local terminal = require("rille.run.terminal")
+local option_values = require("rille.options.values")
+local settings = require("rille.options.settings")
+local terminal = require("rille.terminal")
 
 --- What `rille.command` and `rille.run` take.
 ---@class rille.CommandSpec
@@ -185,7 +185,7 @@ function Command:prepare()
   local paths = first.feature and self:find_features()
   local plan = Plan.new(self, self.known)
   if first.help then
-    io.write(require("rille.run.help").text(self.pipeline, self.spec.summary, plan.schema))
+    io.write(require("rille.options.help").text(self.pipeline, self.spec.summary, plan.schema))
     error(errors.new(0, ""))
   end
   plan:choose(self.layers)
@@ -356,7 +356,7 @@ function Command.start(spec)
   end
   command:apply_patches()
   if #hooks.snapshot() > 0 then
-    terminal.note(require("rille.run.listing").patch_summary(command.plan))
+    terminal.note(require("rille.options.listing").patch_summary(command.plan))
   end
   return command.options, command
 end

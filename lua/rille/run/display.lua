@@ -1,5 +1,5 @@
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Shows a run's progress: a line a step, a sample now and then, and on a terminal a status line.
 ---@class rille.Display

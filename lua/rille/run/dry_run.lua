@@ -1,5 +1,5 @@
-local Folder = require("rille.run.folder")
-local terminal = require("rille.run.terminal")
+local Folder = require("rille.storage.folder")
+local terminal = require("rille.terminal")
 
 --- What `--dry-run` prints: a recipe with every option, and in comments where they came from.
 ---@param command rille.Command

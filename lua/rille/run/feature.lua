@@ -1,6 +1,6 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local fs = require("rille.fs")
 local home = require("rille.home")
 local json = require("rille.json")
@@ -162,7 +162,7 @@ function M.discover()
   local known, is_taken = search(home .. "/features", {}, 0), {}
   for folder in (os.getenv("RILLE_PATH") or ""):gmatch("[^:]+") do
     if not fs.is_folder(folder) then
-      require("rille.run.terminal").warn(("RILLE_PATH names %s, which is no folder"):format(folder))
+      require("rille.terminal").warn(("RILLE_PATH names %s, which is no folder"):format(folder))
     else
       for _, feature in ipairs(search(folder, {}, 0)) do
         known = is_taken[feature.name] and known or M.with(known, feature)

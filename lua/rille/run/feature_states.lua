@@ -1,4 +1,4 @@
-local Tracked = require("rille.run.tracked")
+local Tracked = require("rille.storage.tracked")
 
 --- What the features keep, as one light object. A feature's table stays the same table through
 --- reloads and restores, since its patches hold it.

@@ -2,7 +2,7 @@ local Loop = require("rille.run.loop")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local json = require("rille.json")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local run_hooks = require("rille.run.hooks")
 local system = require("rille.host.system")
 

@@ -1,21 +1,21 @@
 local Changes = require("rille.run.changes")
 local Crew = require("rille.run.crew")
 local Display = require("rille.run.display")
-local Folder = require("rille.run.folder")
+local Folder = require("rille.storage.folder")
 local Loop = require("rille.run.loop")
 local State = require("rille.run.state")
-local checkpoints = require("rille.run.checkpoints")
+local checkpoints = require("rille.storage.checkpoints")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
 local launch = require("rille.run.launch")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local random = require("rille.random")
 local ranks = require("rille.run.ranks")
 local run_hooks = require("rille.run.hooks")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A run: a command with a folder, steps, metrics, checkpoints and live changes.
 ---@class rille.run
@@ -168,7 +168,7 @@ end
 --- Sets `--steps` before the loop, as if it had been given: for a count that follows from the data.
 ---@param count integer
 function Run:plan_steps(count)
-  table.insert(self.command.layers, require("rille.run.settings").table({ steps = count }))
+  table.insert(self.command.layers, require("rille.options.settings").table({ steps = count }))
   self.changes:enforce()
   self.config = self.config:gsub("\nsteps: %d+\n", ("\nsteps: %d\n"):format(count))
 end
@@ -301,7 +301,7 @@ function M.open(spec)
   run.changes = Changes.read(command, run.folder, folder and resumed and run.step + 1 or nil)
   command:apply_patches()
   resume_changes(run, changed_options)
-  terminal.note(require("rille.run.listing").patch_summary(command.plan))
+  terminal.note(require("rille.options.listing").patch_summary(command.plan))
   run.server = folder and require("rille.attach").serve(run)
   run_hooks.open()
   return run

@@ -1,12 +1,12 @@
 local Command = require("rille.run.command")
-local Folder = require("rille.run.folder")
+local Folder = require("rille.storage.folder")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local ranks = require("rille.run.ranks")
-local settings = require("rille.run.settings")
-local terminal = require("rille.run.terminal")
+local settings = require("rille.options.settings")
+local terminal = require("rille.terminal")
 
 --- A run's own options, and how they combine with those of a run that is being resumed.
 ---@class rille.run.launch

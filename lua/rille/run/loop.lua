@@ -1,13 +1,13 @@
 local Changes = require("rille.run.changes")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local run_hooks = require("rille.run.hooks")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The run loop: steps, and what happens between them and when one breaks.
 ---@class rille.Loop

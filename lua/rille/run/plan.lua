@@ -1,9 +1,9 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local home = require("rille.home")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
-local settings = require("rille.run.settings")
+local option_values = require("rille.options.values")
+local settings = require("rille.options.settings")
 
 --- What a command's layers of settings come to: each option's value, and which features are on.
 --- Making a plan changes nothing, so a live change is tried on a new one.
@@ -281,7 +281,7 @@ function Plan:validate()
     if option.required and is_wanted and is_missing
       and not self.why_off[(option.feature or {}).name] then
       local need = ("%s needs %s"):format((option.feature or self.command).name,
-        require("rille.run.help").term(option))
+        require("rille.options.help").term(option))
       if not self.command.is_dry then
         errors.usage("%s%s", need, option.help and ": " .. option.help or "")
       end

@@ -1,10 +1,10 @@
-local Folder = require("rille.run.folder")
-local checkpoints = require("rille.run.checkpoints")
+local Folder = require("rille.storage.folder")
+local checkpoints = require("rille.storage.checkpoints")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- How a run comes to have several ranks: starting them, and what they settle before any work.
 ---@class rille.run.ranks
@@ -68,7 +68,7 @@ end
 --- mpirun, and ends the program as they end.
 ---@param options table<string, any>
 local function launch_if_needed(options)
-  local mpirun = (options.hostfile or (options.ranks or 1) > 1) and require("rille.cluster.mpirun")
+  local mpirun = (options.hostfile or (options.ranks or 1) > 1) and require("rille.ranks.mpirun")
   if not mpirun or meeting.comm or mpirun.is_rank() then
     return
   end
@@ -81,7 +81,7 @@ local function launch_if_needed(options)
   require("rille.parallel.mesh").check_model(options)
   local launch <close> = mpirun.prepare({
     program = { process.executable(), table.unpack(_G.arg.command_line) }, ranks = options.ranks,
-    hosts = options.hostfile and require("rille.cluster.hosts").read(options.hostfile),
+    hosts = options.hostfile and require("rille.ranks.hosts").read(options.hostfile),
     arguments = { "--quiet", "--stdin", "none", "--wdir", fs.absolute(".") },
   })
   local code = supervise(launch, options.save_interval ~= nil)
@@ -95,7 +95,7 @@ end
 function M.prepare(command, first)
   local started = not first.help and join(first)
   if started then
-    table.insert(command.layers, require("rille.run.settings").flags({ "--ranks=" .. started }))
+    table.insert(command.layers, require("rille.options.settings").flags({ "--ranks=" .. started }))
   end
   command:prepare()
   launch_if_needed(command.options)

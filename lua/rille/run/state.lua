@@ -1,11 +1,11 @@
-local Journal = require("rille.run.journal")
-local Tracked = require("rille.run.tracked")
-local checkpoints = require("rille.run.checkpoints")
+local Journal = require("rille.storage.journal")
+local Tracked = require("rille.storage.tracked")
+local checkpoints = require("rille.storage.checkpoints")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- All that a run has done so far, and how it gets into and out of checkpoints.
 ---@class rille.RunState

@@ -2,7 +2,7 @@ local errors = require("rille.errors")
 local series = require("rille.series")
 local split = require("rille.data.csv_cells").split
 local stamps = require("rille.series.stamps")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local text_file = require("rille.data.text_file")
 
 --- CSV with a row for each step and a column for each variable, as spreadsheets save it.

@@ -1,7 +1,7 @@
 local File = require("rille.data.file")
 local errors = require("rille.errors")
 local tensor = require("rille.tensor")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local text_file = require("rille.data.text_file")
 
 --- What the readers of time series share. A series is an f32 tensor [steps, variables] on the CPU,

@@ -33,7 +33,7 @@ function M.read(path)
   local rows, columns = shape:match("^(%d+),(%d*),?$")
   if not FORMATS[kind] or not rows then
     errors.fail("%s must hold one or two axes of floats, integers or booleans, not %s", path,
-      require("rille.run.terminal").plain(series.trim(header):sub(1, 120)))
+      require("rille.terminal").plain(series.trim(header):sub(1, 120)))
   end
   rows, columns = tonumber(rows), tonumber(columns) or 1
   series.check_count((rows + 0.0) * columns, path)

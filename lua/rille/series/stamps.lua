@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
 local series = require("rille.series")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The dates or numbers that say when each row of a series was taken. The model never sees them:
 --- they only show whether the rows are in order and evenly spaced, and label a forecast.

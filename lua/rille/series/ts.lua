@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local series = require("rille.series")
 local stamps = require("rille.series.stamps")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The .ts files of the UEA and UCR archives, sktime and aeon.
 ---@class rille.series.ts

@@ -1,5 +1,5 @@
 local category = require("rille.host.unicode").category
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- Finds added tokens in text: leftmost first, then longest.
 ---@class rille.text.added_tokens

@@ -5,7 +5,7 @@ local host = require("rille.host.tokenizer")
 local json = require("rille.json")
 local tokenizer_config = require("rille.text.tokenizer_config")
 local tokenizer_file = require("rille.text.tokenizer_file")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- BPE tokenizers from Hugging Face model folders: byte-level, or in the style of SentencePiece.
 ---@class rille.text.tokenizer

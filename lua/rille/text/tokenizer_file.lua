@@ -4,7 +4,7 @@ local fs = require("rille.fs")
 local host = require("rille.host.tokenizer")
 local json = require("rille.json")
 local to_pcre2 = require("rille.text.to_pcre2")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- Reads a tokenizer.json, and refuses by name whatever in it rille would not carry out.
 ---@class rille.text.tokenizer_file
@@ -421,7 +421,7 @@ function M.read(path)
   -- transformers leaves its last call's settings in the files it saves, and resets them in use.
   for _, name in ipairs({ "truncation", "padding" }) do
     if file:field(document, name, "object", false) then
-      require("rille.run.terminal").warn(("%s: its %s is not applied"):format(path, name))
+      require("rille.terminal").warn(("%s: its %s is not applied"):format(path, name))
     end
   end
   return file

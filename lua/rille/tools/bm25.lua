@@ -1,5 +1,5 @@
 local host_unicode = require("rille.host.unicode")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- Ranks documents by Okapi BM25, with Lucene's weight for a term: ln(1 + (N - n + ½) / (n + ½)).
 ---@class rille.tools.Bm25

@@ -1,5 +1,5 @@
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local json = require("rille.json")
 local random = require("rille.random")
 

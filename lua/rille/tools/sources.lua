@@ -1,5 +1,5 @@
 --- Loads the tools that `--tools` names.
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local http = require("rille.http")

@@ -1,4 +1,4 @@
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local poll = require("rille.poll")
 local system = require("rille.host.system")
 

@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- What a chat template writes between two replies of the model, as token ids.
 ---

@@ -2,9 +2,9 @@ local Task = require("rille.tools.task")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local json = require("rille.json")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 local tools = require("rille.tools")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- A command's tools: their schemas, and running the calls of one reply.
 ---@class rille.tools.Toolbox

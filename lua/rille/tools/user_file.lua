@@ -1,5 +1,5 @@
 --- Runs a user's Lua file, and gives what it returns. An error in it becomes one message.
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local fs = require("rille.fs")
 
 ---@param path string

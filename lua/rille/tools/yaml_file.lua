@@ -1,5 +1,5 @@
 --- Reads a tool file of MindSpeed-RL or verl, whose tools are HTTP services.
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local http = require("rille.http")
 local json = require("rille.json")

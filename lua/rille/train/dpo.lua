@@ -4,7 +4,7 @@ local hooks = require("rille.hooks")
 local preferences = require("rille.train.preferences")
 local split = require("rille.train.examples").split
 local tensor = require("rille.tensor")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 local train_hooks = require("rille.train.hooks")
 
 --- Direct preference optimisation (arXiv:2305.18290): a reply's reward is beta times the log of how

@@ -2,10 +2,10 @@ local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
-local inputs = require("rille.rl.inputs")
+local inputs = require("rille.inputs")
 local json = require("rille.json")
 local suggest = require("rille.suggest")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Measures a run's model on held-out rows now and then, and keeps the best one.
 ---@class rille.train.evaluation

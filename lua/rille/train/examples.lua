@@ -1,7 +1,7 @@
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local errors = require("rille.errors")
-local terminal = require("rille.run.terminal")
-local tokens = require("rille.rl.tokens")
+local terminal = require("rille.terminal")
+local tokens = require("rille.train.tokens")
 
 --- The rows of a data set as examples that fit `--max-length`, and their micro-batches.
 ---@class rille.train.examples

@@ -1,5 +1,5 @@
 local Totals = require("rille.train.totals")
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local device = require("rille.device")
 local errors = require("rille.errors")
 local later = require("rille.tensor.later")

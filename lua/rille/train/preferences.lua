@@ -1,4 +1,4 @@
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local hooks = require("rille.hooks")
 local tensor = require("rille.tensor")
 

@@ -1,7 +1,7 @@
-local checks = require("rille.rl.checks")
+local checks = require("rille.train.checks")
 local forest = require("rille.engine.forest")
 local hooks = require("rille.hooks")
-local tokens = require("rille.rl.tokens")
+local tokens = require("rille.train.tokens")
 
 --- Supervised fine-tuning: the mean, over a step's learnt tokens, of minus their log-probs.
 ---@class rille.train.sft: rille.Objective

@@ -3,7 +3,7 @@ local series = require("rille.series")
 local sources = require("rille.units.sources")
 local splits = require("rille.units.splits")
 local tensor = require("rille.tensor")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The original's loaders: how each divides its files into training and test samples.
 ---@class rille.units.datasets

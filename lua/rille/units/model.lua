@@ -6,7 +6,7 @@ local networks = require("rille.units.network")
 local nn = require("rille.nn")
 local safetensors = require("rille.safetensors")
 local shapes = require("rille.tensor.shapes")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- UniTS with the tasks that it has tokens for, and its folder: model.safetensors and config.json.
 ---@class rille.units.Model

@@ -8,7 +8,7 @@ local scoring = require("rille.units.scoring")
 local series = require("rille.series")
 local splits = require("rille.units.splits")
 local tensor = require("rille.tensor")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A trained model's answers for a user's file, as the rows of a table and as plots. There is a
 --- function for each kind of task.

@@ -1,6 +1,6 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Finds the files that tasks name, and says where the missing ones are published.
 ---@class rille.units.sources

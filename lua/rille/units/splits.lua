@@ -2,7 +2,7 @@ local errors = require("rille.errors")
 local host = require("rille.host.tensor")
 local series = require("rille.series")
 local tensor = require("rille.tensor")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Samples for the model: standardised windows of a series, or padded cases. They stay on the CPU.
 ---@class rille.units.splits

@@ -1,5 +1,5 @@
-local Tracked = require("rille.run.tracked")
-local meeting = require("rille.parallel.meeting")
+local Tracked = require("rille.storage.tracked")
+local meeting = require("rille.ranks.meeting")
 local requests = require("rille.workers.requests")
 local wire = require("rille.dock.wire")
 

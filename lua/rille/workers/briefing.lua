@@ -1,8 +1,8 @@
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local fs = require("rille.fs")
 local home = require("rille.home")
 local json = require("rille.json")
-local settings = require("rille.run.settings")
+local settings = require("rille.options.settings")
 local sources = require("rille.workers.sources")
 
 --- What a run tells its workers: once how it was started, and with each order how it stands.
@@ -115,7 +115,7 @@ local function told_change(run, change)
   then
     return { step = change.step, action = "resume", options = {} }
   end
-  local told = require("rille.parallel.parcels").copy(change)
+  local told = require("rille.ranks.parcels").copy(change)
   told.source = change.source and sources.offer(run.folder, change.path, change.source)
   return told
 end

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local process = require("rille.process")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- The workers that a run starts on its own host. They end with it, however it ends.
 ---@class rille.workers.Fleet

@@ -3,10 +3,10 @@ local Weights = require("rille.workers.weights")
 local briefing = require("rille.workers.briefing")
 local errors = require("rille.errors")
 local json = require("rille.json")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local poll = require("rille.poll")
 local sources = require("rille.workers.sources")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- Some work for a role: a topic with a row for each task.
 ---@class rille.workers.Order

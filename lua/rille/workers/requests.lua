@@ -1,7 +1,7 @@
 local engine_options = require("rille.engine.options")
 local image_tokens = require("rille.engine.image_tokens")
-local meeting = require("rille.parallel.meeting")
-local parcels = require("rille.parallel.parcels")
+local meeting = require("rille.ranks.meeting")
+local parcels = require("rille.ranks.parcels")
 
 --- The stages of a step, as orders to workers. Every rank makes each call, and gets the results.
 ---@class rille.workers.requests

@@ -49,7 +49,7 @@ end
 --- Removes the copies, and the folders of workers that have ended. What features wrote there stays.
 ---@param folder string
 function M.tidy(folder)
-  local Folder, own = require("rille.run.folder"), folder .. "/workers"
+  local Folder, own = require("rille.storage.folder"), folder .. "/workers"
   for _, name in ipairs(fs.is_folder(own) and fs.list(own) or {}) do
     local path = own .. "/" .. name
     if name:find("^%l+%-%d+$") then

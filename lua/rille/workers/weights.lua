@@ -1,9 +1,9 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local moves = require("rille.parallel.moves")
+local moves = require("rille.ranks.moves")
 local ops = require("rille.tensor.ops")
 local safetensors = require("rille.safetensors")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- The versions of the policy's weights that are in the dock, each a topic of pieces. A version is

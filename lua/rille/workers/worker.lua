@@ -1,16 +1,16 @@
 local briefings = require("rille.workers.briefing")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
-local meeting = require("rille.parallel.meeting")
+local meeting = require("rille.ranks.meeting")
 local roles = require("rille.workers.roles")
 local run_hooks = require("rille.run.hooks")
 local sources = require("rille.workers.sources")
 local system = require("rille.host.system")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- How a worker announces itself.
 ---@class rille.workers.About

@@ -1,5 +1,5 @@
 local Packer = require("rille.data.preprocess.packing")
-local Schema = require("rille.run.schema")
+local Schema = require("rille.options.schema")
 local Template = require("rille.data.preprocess.template")
 local Writer = require("rille.data.indexed.writer")
 local columns = require("rille.data.columns")
@@ -8,8 +8,8 @@ local errors = require("rille.errors")
 local examples = require("rille.data.preprocess.examples")
 local handlers = require("rille.data.preprocess.handlers")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
-local terminal = require("rille.run.terminal")
+local option_values = require("rille.options.values")
+local terminal = require("rille.terminal")
 
 --- Turns a data set into indexed data, as MindSpeed-RL's preprocessing does.
 ---@class rille.data.preprocess

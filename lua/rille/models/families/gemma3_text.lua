@@ -61,7 +61,7 @@ return function(config)
   if config:flag("use_bidirectional_attention") then
     config:refuse("use_bidirectional_attention", "that is an encoder, which draws no tokens")
   elseif config:get("attn_logit_softcapping") ~= nil then
-    require("rille.run.terminal").warn(
+    require("rille.terminal").warn(
       ("%s: as in transformers, attn_logit_softcapping has no effect"):format(config.path))
   end
   local width = select(3, blocks.head_sizes(config))

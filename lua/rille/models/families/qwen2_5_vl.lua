@@ -1,5 +1,5 @@
 --- Qwen2.5-VL: Qwen2, with a vision tower whose vectors stand in for the tokens of images.
-local Processor = require("rille.images.processor")
+local Processor = require("rille.models.image_processor")
 local blocks = require("rille.models.blocks")
 local json = require("rille.json")
 local rope = require("rille.models.rope")

@@ -1,6 +1,6 @@
 local Records = require("rille.observe.records")
 local json = require("rille.json")
-local terminal = require("rille.run.terminal")
+local terminal = require("rille.terminal")
 
 --- A bounded choice of a run's samples, in their groups. It seeks, so a file's size hardly matters.
 ---@class rille.observe.report.groups

@@ -4,7 +4,7 @@ local fs = require("rille.fs")
 local groups = require("rille.observe.report.groups")
 local home = require("rille.home")
 local json = require("rille.json")
-local option_values = require("rille.run.option_values")
+local option_values = require("rille.options.values")
 local plots = require("rille.observe.plots")
 local run_files = require("rille.observe.run_files")
 

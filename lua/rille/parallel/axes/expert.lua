@@ -2,7 +2,7 @@ local eplb = require("rille.eplb")
 local errors = require("rille.errors")
 local experts = require("rille.models.experts")
 local nn = require("rille.nn")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 
 --- Which experts a rank holds.
 ---@class rille.parallel.axes.expert

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
 local nn = require("rille.nn")
 local schedule = require("rille.parallel.pipeline.schedule")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 
 --- Which weights a stage of a pipeline holds.
 ---@class rille.parallel.axes.pipeline

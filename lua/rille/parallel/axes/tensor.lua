@@ -4,7 +4,7 @@ local errors = require("rille.errors")
 local json = require("rille.json")
 local nn = require("rille.nn")
 local regions = require("rille.parallel.regions")
-local shares = require("rille.parallel.shares")
+local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
 
 --- Tensor parallelism (arXiv:1909.08053): each rank computes some of a block's heads or columns,

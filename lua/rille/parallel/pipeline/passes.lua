@@ -2,7 +2,7 @@ local Relay = require("rille.parallel.pipeline.relay")
 local autograd = require("rille.autograd")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
-local explain = require("rille.run.explain")
+local explain = require("rille.explain")
 local memory_advice = require("rille.memory_advice")
 local tensor = require("rille.tensor")
 

@@ -1,7 +1,7 @@
 local limits = require("rille.text.jinja.limits")
 local lpeg = require("lpeg")
 local strings = require("rille.text.jinja.strings")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- Cuts a template into tokens, and applies white space control with Jinja's `trim_blocks` and
 --- `lstrip_blocks` on, as transformers has them.

@@ -1,6 +1,6 @@
 local host = require("rille.host.unicode")
 local limits = require("rille.text.jinja.limits")
-local unicode = require("rille.text.unicode")
+local unicode = require("rille.unicode")
 
 --- Python's string operations, on valid UTF-8. Each pays for its work.
 ---@class rille.text.jinja.strings
