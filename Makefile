@@ -4,6 +4,7 @@
 # make test-sanitized  runs them under AddressSanitizer and UndefinedBehaviorSanitizer
 # make test-long       runs the slow tests, some of which compare with Python libraries
 # make test-threads    runs those of the collectives under ThreadSanitizer
+# make coverage        says which lines of C and Lua the tests run
 # make lint            checks the format, types and likely faults of all source
 # make bench           measures speed and memory beside TRL and llama.cpp; bench-alone without them
 # make gpu-bundle      gathers in build/gpu-bundle the libraries that a bare GPU machine lacks
@@ -12,6 +13,7 @@
 # make install         copies rille to $(DESTDIR)$(PREFIX); uninstall takes it away
 # make deb             makes a Debian package in build/
 # make test-install    rehearses the Containerfile and the package in a bare Debian; needs root
+# make test-readme     types the README's first commands in a bare Debian; needs root
 #
 # Each installs the system packages that it lacks.
 
@@ -28,7 +30,7 @@ endif
 all: $(RILLE)
 
 include make/host.mk make/cuda.mk make/comm.mk make/deps.mk make/lint.mk make/bench.mk make/gpu.mk
-include make/install.mk
+include make/install.mk make/coverage.mk
 
 demo: $(RILLE)
 	$(RILLE) demo

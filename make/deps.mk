@@ -2,9 +2,9 @@
 
 # One call serves all goals, since two package managers cannot run at once.
 needed_by = $(if $(filter $(1),$(MAKECMDGOALS)),$(2))
-NEEDS = build $(call needed_by,test% gpu-bundle gpu-rehearsal,test) $(call needed_by,lint%,lint) \
-  $(call needed_by,test-long,long) $(call needed_by,bench,bench) \
-  $(call needed_by,gpu-rehearsal test-install,chroot) $(call needed_by,deb,deb) \
+NEEDS = build $(call needed_by,test% coverage gpu-bundle gpu-rehearsal,test) $(call needed_by,lint%,lint) \
+  $(call needed_by,test-long,long) $(call needed_by,bench,bench) $(call needed_by,coverage,cover) \
+  $(call needed_by,gpu-rehearsal test-install test-readme,chroot) $(call needed_by,deb,deb) \
   $(if $(RILLE_TEST_PYTHON),,$(call needed_by,test-long bench peer-python,python))
 
 .PHONY: packages peer-python

@@ -49,6 +49,8 @@ long    arm_compiler   gcc           gcc-aarch64-linux-gnu
 long    arm_compiler   libc          libc6-dev-arm64-cross
 python  python_module  ensurepip     python3-venv
 chroot  program        debootstrap   debootstrap
+cover   program        lcov          lcov
+cover   program        luac5.4       lua5.4
 deb     program        dpkg-shlibdeps dpkg-dev
 bench   program        cmake         cmake
 bench   program        c++           g++

@@ -10,7 +10,7 @@ PKG_CONFIG_LINES := 'prefix=$${pcfiledir}/../..' 'Name: rille' 'Version: $(VERSI
   'Libs: -L$${prefix}/lib -lrille -pthread -lm -ldl'
 MANUAL := $(BUILD)/rille.1
 
-.PHONY: install install-headers install-library uninstall deb test-install
+.PHONY: install install-headers install-library uninstall deb test-install test-readme
 
 install-headers:
 	for header in $(HEADERS); do \
@@ -49,3 +49,6 @@ deb: all
 
 test-install: packages
 	make/test-install.sh $(BUILD)/bare
+
+test-readme: packages
+	make/test-readme.sh $(BUILD)/bare

@@ -1,15 +1,10 @@
 #!/bin/bash
 # Follows the Containerfile's steps in bare chroots of Debian 12, and then has an ordinary user train
-# from the package, with no checkout. Needs root and debootstrap.
+# from the package, with no checkout.
 # usage: test-install.sh FOLDER
 set -euo pipefail
 folder=$(realpath -m "$1")
-
-# The mounts end with their namespace.
-inside() {
-  unshare --mount --pid --fork bash -euc 'mount -t proc proc "$0/proc"; mount --rbind /dev "$0/dev"
-    exec chroot "$0" env DEBIAN_FRONTEND=noninteractive PATH=/usr/sbin:/usr/bin sh -euc "$1"' "$@"
-}
+source make/chroot.sh
 
 # Runs the RUN lines of the Containerfile's stage $1.
 run_stage() {
@@ -17,12 +12,8 @@ run_stage() {
     while read -r line; do inside "$folder/$1" "$line" </dev/null >"$folder/$1.log"; done
 }
 
-rm -rf --one-file-system "$folder/1" "$folder/2"
-mkdir -p "$folder"
-[ -x "$folder/bare/usr/bin/apt-get" ] || debootstrap --variant=minbase bookworm "$folder/bare" >/dev/null
-cp -a "$folder/bare" "$folder/1"
-cp -a "$folder/bare" "$folder/2"
-
+fresh_system "$folder" "$folder/1"
+fresh_system "$folder" "$folder/2"
 git clone --quiet "file://$PWD" "$folder/1/source"
 run_stage 1
 cp "$folder"/1/source/build/rille_*.deb "$folder/2/tmp"
