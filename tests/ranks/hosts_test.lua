@@ -70,7 +70,7 @@ function T.test_refusals_name_the_line_and_cause()
     support.raises(cause, hosts.parse, "ok port=1\n" .. line, "f")
   end
   support.raises("f:1: the list names no host", hosts.parse, "# none\n", "f")
-  support.raises("UTF-8", hosts.parse, "\xff\xfea\0", "f")
+  support.raises("UTF-8", hosts.read, support.temp_file("", "\xff\xfea\0"))
 end
 
 return T

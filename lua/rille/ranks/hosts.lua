@@ -1,6 +1,7 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local node_list = require("rille.ranks.node_list")
+local plain_text = require("rille.plain_text")
 
 --- Lists of hosts: plain names, Open MPI's and MPICH's hostfiles and Slurm's node lists, mixed at
 --- will. Nothing is looked up or contacted.
@@ -16,7 +17,7 @@ local M = {}
 ---@field port? integer
 ---@field proxy? string A ProxyCommand, by which ssh is to reach it.
 
-local LARGEST_FILE, LONGEST_LINE, LONGEST_ADDRESS, MOST_SLOTS = 16 << 20, 1 << 20, 64, 1000000
+local LONGEST_LINE, LONGEST_ADDRESS, MOST_SLOTS = 1 << 20, 64, 1000000
 
 local KEYWORDS = {
   slots = "slots", cpu = "slots", count = "slots", max_slots = "max_slots", slots_max = "max_slots",
@@ -152,11 +153,8 @@ function M.parse(text, source)
   local function refuse(format, ...)
     errors.usage("%s:%d: %s", source, number, format:format(...))
   end
-  if text:find("\0", 1, true) then
-    errors.usage("%s is not text in UTF-8; save it again as such", source)
-  end
-  for line in (text:gsub("^\xef\xbb\xbf", ""):gsub("\r\n?", "\n") .. "\n"):gmatch("([^\n]*)\n") do
-    number = number + 1
+  for line, line_number in plain_text.lines(plain_text.normal(text)) do
+    number = line_number
     if #line > LONGEST_LINE then
       refuse("the line is longer than 1 MiB")
     end
@@ -188,15 +186,7 @@ end
 ---@param path string
 ---@return rille.Host[]
 function M.read(path)
-  local file <close>, problem = io.open(path, "rb")
-  local text, cause = (file or errors.usage("cannot read the hostfile %s", problem))
-    :read(LARGEST_FILE + 1)
-  if cause then
-    errors.usage("cannot read the hostfile %s: %s", path, cause)
-  elseif text and #text > LARGEST_FILE then
-    errors.usage("%s is no hostfile: it is larger than 16 MiB", path)
-  end
-  return M.parse(text or "", path)
+  return M.parse(plain_text.read(path, errors.usage), path)
 end
 
 --- Gives each host its share of a list such as `2(x3),1`.
