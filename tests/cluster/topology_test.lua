@@ -1,6 +1,7 @@
 local Mock = require("tests.support.mock_cluster")
 local fs = require("rille.fs")
 local lu = require("luaunit")
+local support = require("tests.support")
 local topology = require("rille.cluster.topology")
 local T = {}
 
@@ -23,6 +24,13 @@ function T.test_the_sort_keeps_lines_and_a_backup_and_is_stable()
   mock:run({ "topo", "--switches", "switches", "--sort" })
   lu.assertEquals(mock:read("hostfile"), "node1 slots=2\nnode3 slots=2\nnode2 slots=2\n")
   lu.assertEquals(mock:read("hostfile.bak.1"), "node[1-3]:2")
+end
+
+function T.test_a_blank_in_a_list_of_hosts_does_not_make_a_host_a_leaf()
+  for _, line in ipairs({ "a, b leaf", "a ,b leaf", "a, leaf, spine", "a,leaf", "a b c d" }) do
+    support.raises(":2: a line is HOSTS LEAF [SPINE]", topology.read_switches,
+      support.temp_file("", "\r" .. line))
+  end
 end
 
 function T.test_spines_come_before_leaves()

@@ -42,6 +42,7 @@ function T.test_slurm_lists_expand_as_slurm_does()
     ["r[1-2]n[01-02]"] = "r1n01 r1n02 r2n01 r2n02",
     ["n[1-2]-ib"] = "n1-ib n2-ib",
     ["n[3,1,3]"] = "n3*2 n1",
+    ["r[7]n[1-2]p[03][4-5]"] = "r7n1p034 r7n1p035 r7n2p034 r7n2p035",
   }) do
     lu.assertEquals(read(text), expected, text)
   end
@@ -63,6 +64,7 @@ function T.test_refusals_name_the_line_and_cause()
     ["a 8"] = "not understood", ["-oProxyCommand"] = "starts with -", ["a;id"] = "no host name",
     ["$(id)"] = "no host name", ["a`id`"] = "no host name", ["a/b"] = "no host name",
     ["a:1:2"] = "no host name", ["-x@a"] = "no user name", ["ok port=2"] = "port 2 here",
+    ["ok:1000000"] = "slots in all", ["n[1," .. ("0"):rep(18) .. "]" .. ("a"):rep(240)] = "longer",
     ["/* a"] = "has no */", [("a"):rep(300)] = "longer than",
     [(":"):rep(100)] = "no host name", [("a,"):rep(600000)] = "longer than 1 MiB",
   }) do

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
-local fs = require("rille.fs")
 local host_lists = require("rille.ranks.hosts")
 local node_list = require("rille.ranks.node_list")
+local plain_text = require("rille.plain_text")
 
 --- Where hosts sit in the network, and the order that keeps neighbours together.
 ---@class rille.cluster.topology
@@ -11,37 +11,36 @@ local M = {}
 ---@field leaf string The host's switch, or its subnet.
 ---@field spine? string
 
-local function lines_of(text)
-  local lines = {}
-  text = text:gsub("^\xef\xbb\xbf", ""):gsub("\r\n?", "\n"):gsub("\n$", "")
-  for line in (text .. "\n"):gmatch("([^\n]*)\n") do
-    lines[#lines + 1] = line
+--- A comma beside a blank is refused, since "a, b leaf" would put a on the leaf b.
+local function words_of(line, where)
+  local content, words = line:match("^[^#]*"), {}
+  for word in content:gmatch("%S+") do
+    words[math.min(#words + 1, 4)] = word
   end
-  return lines
+  if #words == 1 or #words > 3 or content:find(",%s") or content:find("%s,") then
+    errors.usage("%s: a line is HOSTS LEAF [SPINE], with blanks between, and none in HOSTS", where)
+  end
+  return words
 end
 
 --- Reads lines of `HOSTS LEAF [SPINE]`, where HOSTS may be a node list.
 ---@param path string
 ---@return table<string, rille.Place> places By name in lower case.
 function M.read_switches(path)
-  local places = {}
-  for number, line in ipairs(lines_of(fs.read(path))) do
-    local words = {}
-    for word in line:match("^[^#]*"):gmatch("%S+") do
-      words[#words + 1] = word
-    end
-    if #words == 1 or #words > 3 or line:find("\0", 1, true) then
-      errors.usage("%s:%d: a line is HOSTS LEAF [SPINE], with blanks between", path, number)
-    end
+  local places, count = {}, 0
+  for line, number in plain_text.lines(plain_text.read(path, errors.usage)) do
+    local where = path .. ":" .. number
+    local words = words_of(line, where)
     for _, item in ipairs(node_list.split(words[1] or "")) do
       local names, problem = node_list.expand(item)
-      if problem then
-        errors.usage("%s:%d: %s", path, number, problem)
+      count = count + #(names or errors.usage("%s: %s", where, problem))
+      if count > node_list.MOST_NAMES then
+        errors.usage("%s: the list has more than %d entries", where, node_list.MOST_NAMES)
       end
       for _, name in ipairs(names or {}) do
         local earlier = places[name:lower()]
         if earlier and (earlier.leaf ~= words[2] or earlier.spine ~= words[3]) then
-          errors.usage("%s:%d: %s is on another switch above", path, number, name)
+          errors.usage("%s: %s is on another switch above", where, name)
         end
         places[name:lower()] = { leaf = words[2], spine = words[3] }
       end
@@ -106,7 +105,7 @@ end
 ---@return string
 function M.reorder(text, hosts)
   local blocks, pending, sorted = {}, {}, {}
-  for _, line in ipairs(lines_of(text)) do
+  for line in plain_text.normal(text):gmatch("([^\n]*)\n?") do
     local is_entry = line:find("^%s*[^%s#/]")
     local ok, named = pcall(host_lists.parse, line, "")
     if is_entry and not (ok and #named == 1) or line:find("/*", 1, true) then

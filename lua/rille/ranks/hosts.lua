@@ -111,6 +111,9 @@ local function merge(hosts, by_name, name, entry, refuse)
   host.has_slots = (slots ~= nil or host.slots > 0) or nil
   host.slots = host.slots + (slots or 1)
   host.max_slots = host.max_slots and entry.max_slots and host.max_slots + entry.max_slots
+  if (host.max_slots or host.slots) > MOST_SLOTS then
+    refuse("%s has more than %d slots in all", name, MOST_SLOTS)
+  end
   for _, field in ipairs({ "user", "port" }) do
     if entry[field] and (host[field] or entry[field]) ~= entry[field] then
       refuse("%s has the %s %s here, and %s above", name, field, entry[field], host[field])

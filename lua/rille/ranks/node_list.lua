@@ -43,38 +43,51 @@ local function numbers_of(ranges, most)
   return numbers
 end
 
+--- The lists of which a name takes one entry each. A bracket with one number joins the text around
+--- it, so that each list but the last at least doubles the names.
+local function factors_of(item)
+  local factors, fixed, count, length, start = {}, "", 1, 0, 1
+  while true do
+    local text, ranges, after = item:match("^([^][]*)%[([^][]*)%]()", start)
+    text = text or item:sub(start)
+    length, fixed = length + #text, fixed .. text
+    if length > LONGEST_NAME then
+      return nil, ("a host name is longer than %d characters"):format(LONGEST_NAME)
+    elseif text:find("[][]") then
+      return nil, ("the brackets of %q do not match"):format(item:sub(1, 60))
+    elseif ranges == nil then
+      factors[#factors + 1] = { fixed }
+      return factors
+    end
+    local numbers, problem = numbers_of(ranges, M.MOST_NAMES // count)
+    if numbers == nil then
+      return nil, problem
+    end
+    local widest = 0
+    for i, number in ipairs(numbers) do
+      numbers[i], widest = fixed .. number, math.max(widest, #number)
+    end
+    factors[#factors + 1], fixed = numbers[2] and numbers, numbers[2] and "" or numbers[1]
+    count, length, start = count * #numbers, length + widest, after
+  end
+end
+
 --- The names that one item of a list stands for. Several brackets multiply, the last fastest.
 ---@param item string
 ---@return string[]? names
 ---@return string? problem
 function M.expand(item)
-  local names, start = { "" }, 1
-  while true do
-    local text, ranges, after = item:match("^([^][]*)%[([^][]*)%]()", start)
-    if #names[1] + #(text or item:sub(start)) > LONGEST_NAME then
-      return nil, ("a host name is longer than %d characters"):format(LONGEST_NAME)
-    elseif text == nil then
-      break
-    end
-    local numbers, problem = numbers_of(ranges, M.MOST_NAMES // #names)
-    if numbers == nil then
-      return nil, problem
-    end
+  local names, factors, problem = { "" }, factors_of(item)
+  for _, factor in ipairs(factors or {}) do
     local longer = {}
     for _, name in ipairs(names) do
-      for _, number in ipairs(numbers) do
-        longer[#longer + 1] = name .. text .. number
+      for _, part in ipairs(factor) do
+        longer[#longer + 1] = name .. part
       end
     end
-    names, start = longer, after
+    names = longer
   end
-  if item:find("[][]", start) then
-    return nil, ("the brackets of %q do not match"):format(item:sub(1, 60))
-  end
-  for i, name in ipairs(names) do
-    names[i] = name .. item:sub(start)
-  end
-  return names
+  return factors and names, problem
 end
 
 return M
