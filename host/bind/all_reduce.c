@@ -152,7 +152,7 @@ int rille_open_all_reduce(lua_State *L) {
                                      {"execute", operation_execute}, {"close", operation_close},
                                      {"__gc", operation_close},      {NULL, NULL}};
   static const luaL_Reg functions[] = {{"create", operation_create}, {NULL, NULL}};
-  luaL_requiref(L, "rille.host.comm", rille_open_comm, 0); /* for the type of its handles */
+  rille_define_request(L);
   rille_define_type(L, operation_type, methods);
   luaL_newlib(L, functions);
   return 1;

@@ -139,8 +139,7 @@ static operation *check_operation(lua_State *L) {
 static void run_call(lua_State *L, const operation *self, const rille_collective *call) {
   rille_error err;
   if (rille_comm_run(self->comm, call, &err) != RILLE_OK) {
-    lua_pushstring(L, err.message);
-    lua_error(L);
+    rille_raise(L, &err);
   }
 }
 

@@ -13,6 +13,12 @@ typedef struct rille_request {
   rille_tensor held[RILLE_MOST_HELD]; /* the first is the one that is written */
 } rille_request;
 
+/** Registers the type of the handles. */
+void rille_define_request(lua_State *L);
+
+/** Raises the version of a tensor that a call writes, if there is one. */
+void rille_note_write(const rille_tensor *tensor);
+
 /** Pushes a zeroed handle of `bytes`, which keeps the first `kept` arguments from the collector. */
 void *rille_push_request(lua_State *L, size_t bytes, int kept);
 
@@ -22,13 +28,16 @@ void rille_request_hold(rille_request *request, rille_job *job, rille_tensor *co
 
 rille_request *rille_check_request(lua_State *L, int index);
 
-/** The integer at `index`, brought within an int's range; 0 for nil. */
-int rille_optional_int(lua_State *L, int index);
-
 /** The open communicator at `index`; or else raises. */
 rille_comm *rille_check_comm(lua_State *L, int index);
 
-/** Pushes a communicator for the caller to fill, and gives its place. */
-rille_comm **rille_push_comm(lua_State *L);
+/** As rille_check_status, but the message of a failure among ranks already names the call. */
+void rille_check_call(lua_State *L, const char *what, rille_status status, const rille_error *err);
+
+/* The bindings of collective.c. */
+int rille_bind_call(lua_State *L);
+int rille_bind_gather_text(lua_State *L);
+int rille_bind_broadcast_text(lua_State *L);
+int rille_bind_raw_count(lua_State *L);
 
 #endif

@@ -1,18 +1,10 @@
 /* Back ends, devices by name, their memory, and the CPU's threads and instruction sets. */
 #include "bind/handle.h"
-#include "core/platform.h"
 #include "core/threads.h"
 #include "device/cpu/cpu.h"
 #include "device/kernels.h"
 #include "device/streams.h"
 #include "io/library.h"
-#include <limits.h>
-
-static int device_executable(lua_State *L) {
-  char path[PATH_MAX];
-  lua_pushstring(L, rille_executable_path(path) ? path : ".");
-  return 1;
-}
 
 /* load(name, path) gives nil, or why the back end has no device or left one out. */
 static int device_load(lua_State *L) {
@@ -21,7 +13,7 @@ static int device_load(lua_State *L) {
   const rille_symbol symbols[] = {{"rille_backend_entry", &entry}, {NULL, NULL}};
   rille_error err;
   const bool failed =
-      rille_load_library(luaL_checkstring(L, 2), symbols, "it does not load:", &err) != RILLE_OK ||
+      rille_load_library(rille_check_path(L, 2), symbols, "it does not load:", &err) != RILLE_OK ||
       rille_add_backend(name, entry(), &err) != RILLE_OK;
   lua_pushstring(L, failed ? err.message : NULL);
   return 1;
@@ -139,8 +131,7 @@ static int device_exercise(lua_State *L) {
 }
 
 int rille_open_device(lua_State *L) {
-  static const luaL_Reg functions[] = {{"executable", device_executable},
-                                       {"load", device_load},
+  static const luaL_Reg functions[] = {{"load", device_load},
                                        {"facts", device_facts},
                                        {"has_kernel", device_has_kernel},
                                        {"deterministic", device_deterministic},

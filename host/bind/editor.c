@@ -124,9 +124,7 @@ static void configure(editor *self) {
 static int editor_open(lua_State *L) {
   rille_error err;
   if (rille_load_library("libedit.so.2", symbols, "line editing needs", &err) != RILLE_OK) {
-    luaL_pushfail(L);
-    lua_pushstring(L, err.message);
-    return 2;
+    return rille_push_problem(L, &err);
   }
   editor *self = lua_newuserdatauv(L, sizeof *self, 0);
   *self = (editor){.utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0)};

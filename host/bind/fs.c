@@ -12,15 +12,8 @@
 
 static const char listing_type[] = "rille.Listing";
 
-static const char *check_path(lua_State *L, int index) {
-  size_t length = 0;
-  const char *path = luaL_checklstring(L, index, &length);
-  luaL_argcheck(L, strlen(path) == length, index, "a path cannot hold a zero byte");
-  return path;
-}
-
 static int fs_stat(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   struct stat status;
   if ((lua_toboolean(L, 2) ? lstat(path, &status) : stat(path, &status)) != 0) {
     return luaL_fileresult(L, 0, path);
@@ -47,7 +40,7 @@ static int close_listing(lua_State *L) {
 }
 
 static int fs_list(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   DIR **listing = (DIR **)lua_newuserdatauv(L, sizeof(DIR *), 0);
   *listing = NULL;
   luaL_setmetatable(L, listing_type);
@@ -68,18 +61,18 @@ static int fs_list(lua_State *L) {
 }
 
 static int fs_make_folder(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   return luaL_fileresult(L, mkdir(path, (mode_t)luaL_optinteger(L, 2, 0777)) == 0, path);
 }
 
 static int fs_symlink(lua_State *L) {
-  const char *target = check_path(L, 1);
-  const char *path = check_path(L, 2);
+  const char *target = rille_check_path(L, 1);
+  const char *path = rille_check_path(L, 2);
   return luaL_fileresult(L, symlink(target, path) == 0, path);
 }
 
 static int fs_sync(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) {
     return luaL_fileresult(L, 0, path);
@@ -93,12 +86,12 @@ static int fs_sync(lua_State *L) {
 }
 
 static int fs_truncate(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   return luaL_fileresult(L, truncate(path, (off_t)luaL_checkinteger(L, 2)) == 0, path);
 }
 
 static int fs_real_path(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   char resolved[PATH_MAX];
   if (realpath(path, resolved) == NULL) {
     return luaL_fileresult(L, 0, path);
@@ -107,28 +100,21 @@ static int fs_real_path(lua_State *L) {
   return 1;
 }
 
-static int close_lock(lua_State *L) {
-  const luaL_Stream *stream = luaL_checkudata(L, 1, LUA_FILEHANDLE);
-  return luaL_fileresult(L, fclose(stream->f) == 0, NULL);
-}
-
 static int fs_lock(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   const int mode = lua_toboolean(L, 2) ? LOCK_EX : LOCK_EX | LOCK_NB;
-  luaL_Stream *stream = lua_newuserdatauv(L, sizeof *stream, 0);
-  stream->closef = NULL;
-  luaL_setmetatable(L, LUA_FILEHANDLE);
+  luaL_Stream *file = rille_push_file(L);
   /* "e": a child that outlives this process must not keep the lock. */
-  stream->f = fopen(path, "a+e");
-  if (stream->f == NULL) {
+  FILE *stream = fopen(path, "a+e");
+  if (stream == NULL) {
     return luaL_fileresult(L, 0, path);
   }
-  if (flock(fileno(stream->f), mode) == 0) {
-    stream->closef = close_lock;
+  if (flock(fileno(stream), mode) == 0) {
+    rille_own_file(file, stream);
     return 1;
   }
   const int cause = errno;
-  fclose(stream->f);
+  fclose(stream);
   if (cause == EWOULDBLOCK) {
     lua_pushboolean(L, 0);
     return 1;
@@ -138,7 +124,7 @@ static int fs_lock(lua_State *L) {
 }
 
 static int fs_enter(lua_State *L) {
-  const char *path = check_path(L, 1);
+  const char *path = rille_check_path(L, 1);
   return luaL_fileresult(L, chdir(path) == 0, path);
 }
 
@@ -155,9 +141,7 @@ int rille_open_fs(lua_State *L) {
       {"enter", fs_enter},
       {NULL, NULL},
   };
-  luaL_newmetatable(L, listing_type);
-  lua_pushcfunction(L, close_listing);
-  lua_setfield(L, -2, "__close");
+  rille_define_type(L, listing_type, (const luaL_Reg[]){{"__close", close_listing}, {NULL, NULL}});
   luaL_newlib(L, functions);
   return 1;
 }

@@ -129,8 +129,7 @@ rille_device *rille_check_device(lua_State *L, int index) {
   rille_device *device = NULL;
   rille_error err;
   if (rille_device_open(luaL_optstring(L, index, "cpu"), &device, &err) != RILLE_OK) {
-    lua_pushstring(L, err.message);
-    lua_error(L);
+    rille_raise(L, &err);
   }
   return device;
 }

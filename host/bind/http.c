@@ -128,9 +128,7 @@ static int http_start(lua_State *L) {
   luaL_setmetatable(L, TRANSFER);
   rille_error err;
   if (rille_http_start(transfer, &request, (size_t)max_size, &err) != RILLE_OK) {
-    lua_pushnil(L);
-    lua_pushstring(L, err.message);
-    return 2;
+    return rille_push_problem(L, &err);
   }
   return 1;
 }

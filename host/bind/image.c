@@ -2,19 +2,13 @@
 #include "io/image.h"
 #include "bind/handle.h"
 
-static int push_problem(lua_State *L, const rille_error *err) {
-  lua_pushnil(L);
-  lua_pushstring(L, err->message);
-  return 2;
-}
-
 static int image_size(lua_State *L) {
   size_t size = 0;
   const uint8_t *file = (const uint8_t *)luaL_checklstring(L, 1, &size);
   int sides[2];
   rille_error err;
   if (rille_image_size(file, size, sides, &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   lua_pushinteger(L, sides[0]);
   lua_pushinteger(L, sides[1]);
@@ -45,7 +39,7 @@ static int image_read(lua_State *L) {
   rille_error err;
   if (rille_image_read(file, size, (int)orientation, pixels, &err) != RILLE_OK ||
       rille_tensor_upload(out, 0, count, pixels.first, &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   lua_pushboolean(L, 1);
   return 1;

@@ -106,15 +106,11 @@ static int decode(lua_State *L) {
     }
     rille_describe(&err, "JSON nests deeper than %d levels", MAX_DEPTH);
   }
-  lua_pushnil(L);
-  lua_pushstring(L, err.message);
-  return 2;
+  return rille_push_problem(L, &err);
 }
 
 int rille_open_json(lua_State *L) {
-  luaL_newmetatable(L, DOCUMENT);
-  lua_pushcfunction(L, close_document);
-  lua_setfield(L, -2, "__close");
+  rille_define_type(L, DOCUMENT, (const luaL_Reg[]){{"__close", close_document}, {NULL, NULL}});
   static const luaL_Reg functions[] = {{"decode", decode}, {NULL, NULL}};
   luaL_newlib(L, functions);
   lua_pushinteger(L, MAX_DEPTH);

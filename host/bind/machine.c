@@ -20,7 +20,7 @@ static int machine_set_variable(lua_State *L) {
 }
 
 static int machine_disk(lua_State *L) {
-  const char *path = luaL_checkstring(L, 1);
+  const char *path = rille_check_path(L, 1);
   struct statvfs disk;
   if (statvfs(path, &disk) != 0) {
     return luaL_fileresult(L, 0, path);

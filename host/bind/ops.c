@@ -102,6 +102,9 @@ static void append_ops(lua_State *L, const rille_op *ops) {
 int rille_open_ops(lua_State *L) {
   lua_newtable(L);
   append_ops(L, rille_general_ops);
-  append_ops(L, rille_fused_ops);
+  append_ops(L, rille_product_ops);
+  append_ops(L, rille_layer_ops);
+  append_ops(L, rille_attention_ops);
+  append_ops(L, rille_recurrent_ops);
   return 1;
 }

@@ -28,12 +28,6 @@ static int push_decoded(luaL_Buffer *out, size_t size, bool is_sound, rille_byte
   return 2;
 }
 
-static int push_problem(lua_State *L, const rille_error *err) {
-  lua_pushnil(L);
-  lua_pushstring(L, err->message);
-  return 2;
-}
-
 static int decompress(lua_State *L) {
   static const char *const codecs[] = {
       [RILLE_SNAPPY] = "snappy", [RILLE_GZIP] = "gzip", [RILLE_BROTLI] = "brotli",
@@ -45,7 +39,7 @@ static int decompress(lua_State *L) {
   char *room = luaL_buffinitsize(L, &out, size);
   rille_error err;
   if (rille_decompress(codec, (const char *)in.at, in.size, room, size, &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   luaL_pushresultsize(&out, size);
   return 1;
@@ -56,7 +50,7 @@ static int checksum(lua_State *L) {
   uint32_t sum = 0;
   rille_error err;
   if (rille_crc32((const char *)in.at, in.size, &sum, &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   lua_pushinteger(L, sum);
   return 1;

@@ -60,9 +60,7 @@ static int new_slot(lua_State *L) {
 int rille_open_patch_table(lua_State *L) {
   static const luaL_Reg methods[] = {{"set", slot_set}, {"usage", slot_usage}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"slot", new_slot}, {NULL, NULL}};
-  luaL_newmetatable(L, slot_type);
-  luaL_newlib(L, methods);
-  lua_setfield(L, -2, "__index");
+  rille_define_type(L, slot_type, methods);
   luaL_newlib(L, functions);
   return 1;
 }

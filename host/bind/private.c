@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 static int private_make_folder(lua_State *L) {
-  const char *prefix = luaL_checkstring(L, 1);
+  const char *prefix = rille_check_path(L, 1);
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%sXXXXXX", prefix);
   if (mkdtemp(path) == NULL) {
@@ -21,7 +21,7 @@ static int private_make_folder(lua_State *L) {
 }
 
 static int private_make_file(lua_State *L) {
-  const char *path = luaL_checkstring(L, 1);
+  const char *path = rille_check_path(L, 1);
   size_t size = 0;
   const char *text = luaL_checklstring(L, 2, &size);
   const int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
@@ -39,31 +39,24 @@ static int private_make_file(lua_State *L) {
   return luaL_fileresult(L, 0, path);
 }
 
-static int close_stream(lua_State *L) {
-  const luaL_Stream *stream = luaL_checkudata(L, 1, LUA_FILEHANDLE);
-  return luaL_fileresult(L, fclose(stream->f) == 0, NULL);
-}
-
 static int private_open_unlinked(lua_State *L) {
-  const char *folder = luaL_checkstring(L, 1);
-  luaL_Stream *stream = lua_newuserdatauv(L, sizeof *stream, 0);
-  *stream = (luaL_Stream){0};
-  luaL_setmetatable(L, LUA_FILEHANDLE);
+  const char *folder = rille_check_path(L, 1);
+  luaL_Stream *opened = rille_push_file(L);
   const int file = rille_unlinked_file(folder);
-  stream->f = file < 0 ? NULL : fdopen(file, "r+b");
-  if (stream->f == NULL) {
+  FILE *stream = file < 0 ? NULL : fdopen(file, "r+b");
+  if (stream == NULL) {
     const int results = luaL_fileresult(L, 0, folder);
     if (file >= 0) {
       close(file);
     }
     return results;
   }
-  stream->closef = close_stream;
+  rille_own_file(opened, stream);
   return 1;
 }
 
 static int private_is_private(lua_State *L) {
-  const char *path = luaL_checkstring(L, 1);
+  const char *path = rille_check_path(L, 1);
   struct stat status;
   if (stat(path, &status) != 0) {
     return luaL_fileresult(L, 0, path);

@@ -159,7 +159,8 @@ static int child_close(lua_State *L) {
 
 static int process_spawn(lua_State *L) {
   static const char *const modes[] = {"pipe", "inherit", "null", "stdout", NULL};
-  launch plan = {.folder = luaL_optstring(L, 3, NULL), .ends = {-1, -1, -1}, .parent = getpid()};
+  launch plan = {.ends = {-1, -1, -1}, .parent = getpid()};
+  plan.folder = luaL_opt(L, rille_check_path, 3, NULL);
   for (int i = 0; i < STREAMS; i++) {
     plan.modes[i] = luaL_checkoption(L, 4 + i, NULL, modes);
   }
@@ -303,7 +304,7 @@ static int process_environment(lua_State *L) {
 }
 
 static int process_is_program(lua_State *L) {
-  lua_pushboolean(L, access(luaL_checkstring(L, 1), X_OK) == 0);
+  lua_pushboolean(L, access(rille_check_path(L, 1), X_OK) == 0);
   return 1;
 }
 

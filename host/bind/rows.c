@@ -92,10 +92,7 @@ static int mix(lua_State *L) {
 int rille_open_rows(lua_State *L) {
   static const luaL_Reg events[] = {
       {"__index", get}, {"__newindex", set}, {"__len", length}, {NULL, NULL}};
-  luaL_newmetatable(L, NUMBERS);
-  luaL_setfuncs(L, events, 0);
-  lua_pushstring(L, NUMBERS);
-  lua_setfield(L, -2, "__metatable");
+  rille_define_type(L, NUMBERS, events);
   static const luaL_Reg functions[] = {{"numbers", new_numbers}, {"mix", mix}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

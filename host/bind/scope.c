@@ -112,17 +112,11 @@ static int scope_expose(lua_State *L) {
 }
 
 int rille_open_scope(lua_State *L) {
-  static const luaL_Reg events[] = {
-      {"__close", scope_close}, {"__gc", scope_collect}, {NULL, NULL}};
-  static const luaL_Reg methods[] = {{"keep", scope_keep}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"keep", scope_keep}, {"__close", scope_close}, {"__gc", scope_collect}, {NULL, NULL}};
   static const luaL_Reg functions[] = {
       {"open", scope_open}, {"expose", scope_expose}, {NULL, NULL}};
-  luaL_newmetatable(L, SCOPE_TYPE);
-  luaL_setfuncs(L, events, 0);
-  luaL_newlib(L, methods);
-  lua_setfield(L, -2, "__index");
-  lua_pushliteral(L, SCOPE_TYPE); /* without its finaliser, a scope would stay listed when dead */
-  lua_setfield(L, -2, "__metatable");
+  rille_define_type(L, SCOPE_TYPE, methods);
   luaL_newlib(L, functions);
   return 1;
 }

@@ -89,17 +89,17 @@ static int close_graph(lua_State *L) {
   return 0;
 }
 
-static void add_type(lua_State *L, const char *name, const luaL_Reg *methods, lua_CFunction close) {
-  const luaL_Reg closers[] = {{"close", close}, {"__close", close}, {"__gc", close}, {NULL, NULL}};
-  luaL_newmetatable(L, name);
-  luaL_setfuncs(L, methods, 0);
-  luaL_setfuncs(L, closers, 0);
-  lua_pushvalue(L, -1);
-  lua_setfield(L, -2, "__index");
-  lua_pop(L, 1);
-}
-
 int rille_open_streams(lua_State *L) {
+  static const luaL_Reg of_events[] = {{"seconds_until", seconds_between},
+                                       {"close", close_event},
+                                       {"__close", close_event},
+                                       {"__gc", close_event},
+                                       {NULL, NULL}};
+  static const luaL_Reg of_graphs[] = {{"replay", replay_graph},
+                                       {"close", close_graph},
+                                       {"__close", close_graph},
+                                       {"__gc", close_graph},
+                                       {NULL, NULL}};
   static const luaL_Reg functions[] = {{"begin_fork", begin_fork},
                                        {"end_fork", end_fork},
                                        {"join", join},
@@ -107,9 +107,8 @@ int rille_open_streams(lua_State *L) {
                                        {"begin_graph", begin_graph},
                                        {"end_graph", end_graph},
                                        {NULL, NULL}};
-  add_type(L, EVENT_TYPE, (const luaL_Reg[]){{"seconds_until", seconds_between}, {NULL, NULL}},
-           close_event);
-  add_type(L, GRAPH_TYPE, (const luaL_Reg[]){{"replay", replay_graph}, {NULL, NULL}}, close_graph);
+  rille_define_type(L, EVENT_TYPE, of_events);
+  rille_define_type(L, GRAPH_TYPE, of_graphs);
   luaL_newlib(L, functions);
   return 1;
 }

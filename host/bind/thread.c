@@ -1,8 +1,7 @@
 /* A thread with a Lua state of its own. It shares no Lua value with any other. */
 #include "bind/modules.h"
 #include "bind/state.h"
-#include <pthread.h>
-#include <signal.h>
+#include "core/threads.h"
 #include <stdbool.h>
 #include <string.h>
 
@@ -33,12 +32,7 @@ static int thread_start(lua_State *L) {
     lua_pushvalue(L, index);
     lua_setiuservalue(L, -2, index);
   }
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are the main thread's business */
-  const int cause = pthread_create(&self->id, NULL, run_thread, self);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  const int cause = rille_start_quiet_thread(&self->id, run_thread, self);
   if (cause != 0) {
     return luaL_error(L, "cannot start a thread: %s", strerror(cause));
   }

@@ -17,12 +17,6 @@ static rille_bpe *check_bpe(lua_State *L) {
   return &owner->bpe;
 }
 
-static int push_problem(lua_State *L, const rille_error *err) {
-  lua_pushnil(L);
-  lua_pushstring(L, err->message);
-  return 2;
-}
-
 static int free_bpe(lua_State *L) {
   bpe_owner *owner = luaL_checkudata(L, 1, BPE);
   rille_bpe_free(&owner->bpe);
@@ -54,7 +48,7 @@ static int load(lua_State *L) {
   rille_error err;
   if (rille_json_parse(text, size, &owner->document, &err) != RILLE_OK ||
       load_model(&owner->bpe, json_object_get(owner->document, "model"), &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   luaL_Buffer rest;
   size = json_dumpb(owner->document, NULL, 0, JSON_COMPACT);
@@ -73,7 +67,7 @@ static int add_split(lua_State *L) {
   rille_error err;
   if (rille_bpe_add_split(check_bpe(L), pattern, size, lua_toboolean(L, 3), joining, &err) !=
       RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   lua_pushboolean(L, true);
   return 1;
@@ -96,7 +90,7 @@ static int encode(lua_State *L) {
   size_t count = 0;
   rille_error err;
   if (rille_bpe_encode(check_bpe(L), text, size, ids, &count, &err) != RILLE_OK) {
-    return push_problem(L, &err);
+    return rille_push_problem(L, &err);
   }
   const lua_Unsigned first = lua_rawlen(L, 3) + 1;
   for (size_t i = 0; i < count; i++) {
@@ -152,18 +146,11 @@ static int unspell(lua_State *L) {
 }
 
 int rille_open_tokenizer(lua_State *L) {
-  static const luaL_Reg methods[] = {{"add_split", add_split},
-                                     {"encode", encode},
-                                     {"id", id_of},
-                                     {"spelling", spelling_of},
-                                     {"size", size_of},
-                                     {"use_characters", use_characters},
-                                     {NULL, NULL}};
-  luaL_newmetatable(L, BPE);
-  lua_pushcfunction(L, free_bpe);
-  lua_setfield(L, -2, "__gc");
-  luaL_newlib(L, methods);
-  lua_setfield(L, -2, "__index");
+  static const luaL_Reg methods[] = {
+      {"add_split", add_split},  {"encode", encode}, {"id", id_of},
+      {"spelling", spelling_of}, {"size", size_of},  {"use_characters", use_characters},
+      {"__gc", free_bpe},        {NULL, NULL}};
+  rille_define_type(L, BPE, methods);
   static const luaL_Reg functions[] = {
       {"load", load}, {"spell", spell}, {"unspell", unspell}, {NULL, NULL}};
   luaL_newlib(L, functions);

@@ -109,9 +109,7 @@ static int yaml_events(lua_State *L) {
 
 int rille_open_yaml(lua_State *L) {
   static const luaL_Reg functions[] = {{"events", yaml_events}, {NULL, NULL}};
-  luaL_newmetatable(L, reader_type);
-  lua_pushcfunction(L, close_reader);
-  lua_setfield(L, -2, "__gc");
+  rille_define_type(L, reader_type, (const luaL_Reg[]){{"__gc", close_reader}, {NULL, NULL}});
   luaL_newlib(L, functions);
   return 1;
 }

@@ -39,8 +39,7 @@ static int open_socket(lua_State *L) {
   luaL_setmetatable(L, socket_type);
   rille_error err;
   if (rille_zmq_open(type, &self->socket, &err) != RILLE_OK) {
-    lua_pushstring(L, err.message);
-    return lua_error(L);
+    return rille_raise(L, &err);
   }
   rille_zmq.open_frame(&self->frame);
   return 1;
@@ -158,8 +157,7 @@ static int wait_for_message(lua_State *L) {
 static int make_key_pair(lua_State *L) {
   rille_error err;
   if (rille_zmq_load(&err) != RILLE_OK) {
-    lua_pushstring(L, err.message);
-    return lua_error(L);
+    return rille_raise(L, &err);
   }
   char texts[2][KEY_TEXT_BYTES];
   if (rille_zmq.key_pair(texts[0], texts[1]) != 0) {

@@ -1,6 +1,6 @@
 #include "comm/queue.h"
 
-#include <signal.h>
+#include "core/threads.h"
 #include <string.h>
 
 /* Shared by all queues, so that a job can be waited for after its queue has gone. */
@@ -26,16 +26,6 @@ static void *serve(void *context) {
   }
   pthread_mutex_unlock(&lock);
   return NULL;
-}
-
-int rille_start_quiet_thread(pthread_t *thread, void *(*run)(void *), void *context) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const int cause = pthread_create(thread, NULL, run, context);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return cause;
 }
 
 rille_status rille_queue_add(rille_queue *queue, rille_job *job, rille_error *err) {

@@ -100,22 +100,26 @@ static void *work(void *self) {
   return NULL;
 }
 
-/* Workers block all signals, so that handlers run on the thread that owns the Lua state. If the
- * system refuses a thread, those that did start share the work. */
-static void start_workers(void) {
+int rille_start_quiet_thread(pthread_t *thread, void *(*run)(void *), void *context) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
+  const int cause = pthread_create(thread, NULL, run, context);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return cause;
+}
+
+/* If the system refuses a thread, those that did start share the work. */
+static void start_workers(void) {
   while (pool.started + 1 < pool.wanted) {
     struct worker *next = &pool.workers[pool.started + 1];
-    if (pthread_create(&next->handle, NULL, work, next) != 0) {
+    if (rille_start_quiet_thread(&next->handle, work, next) != 0) {
       pool.wanted = pool.started + 1;
       break;
     }
     pool.started++;
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 int rille_threads(void) {

@@ -1,6 +1,7 @@
 /* A persistent pool of worker threads. Workers see C data only, never a Lua state. */
 #ifndef RILLE_CORE_THREADS_H
 #define RILLE_CORE_THREADS_H
+#include <pthread.h>
 #include <stdint.h>
 
 #define RILLE_MAX_THREADS 1024
@@ -10,6 +11,11 @@ typedef void rille_task(void *context, int64_t index, int thread);
 
 /** Handles the items from `begin` up to `end`. */
 typedef void rille_range_task(void *context, int64_t begin, int64_t end);
+
+/** As pthread_create, for a thread that leaves all signals to the one that owns the Lua state.
+ *  comm/transport.h declares it too, for back ends. */
+// NOLINTNEXTLINE(readability-redundant-declaration)
+int rille_start_quiet_thread(pthread_t *thread, void *(*run)(void *), void *context);
 
 /** How many threads work on a job, the caller included. By default, the usable processors. */
 int rille_threads(void);

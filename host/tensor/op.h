@@ -46,8 +46,9 @@ typedef struct rille_op {
   const rille_parameter *parameters; /* inputs, then results, then RILLE_END */
 } rille_op;
 
-/** Each ends with an op that has no name. */
-extern const rille_op rille_general_ops[], rille_fused_ops[];
+/** The lists in ops/. Each ends with an op that has no name. */
+extern const rille_op rille_general_ops[], rille_product_ops[], rille_layer_ops[],
+    rille_attention_ops[], rille_recurrent_ops[];
 
 /** Room for any op's arguments. */
 typedef union rille_arguments {

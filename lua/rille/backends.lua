@@ -11,7 +11,8 @@ M.folders = {}
 for folder in (os.getenv("RILLE_BACKEND_PATH") or ""):gmatch("[^:]+") do
   M.folders[#M.folders + 1] = folder
 end
-M.folders[#M.folders + 1] = host.executable():gsub("[^/]*/[^/]*$", "") .. "lib/rille"
+local program = require("rille.host.process").executable() or "."
+M.folders[#M.folders + 1] = program:gsub("[^/]*/[^/]*$", "") .. "lib/rille"
 
 local NOT_BUILT = {
   cuda = "rille was built without it; put nvcc 12 or later on the path and run make again",

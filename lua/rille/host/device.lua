@@ -5,10 +5,6 @@
 ---@field PAGE_TOKENS integer The tokens in a page of the attention cache.
 local M = {}
 
---- The path of the running program.
----@return string
-function M.executable() end
-
 --- Adds the devices of the back end in a shared library, under a name.
 ---@param name string
 ---@param path string
