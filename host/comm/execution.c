@@ -1,7 +1,7 @@
 /* Executing an all-reduce operation: its tensors, its arithmetic on int8, and streams. */
 #include "comm/operation.h"
 #include "core/arithmetic.h"
-#include "tensor/dtype.h"
+#include "device/dtype.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "comm/fold.h"
 
 #include "core/arithmetic.h"
-#include "tensor/dtype.h"
+#include "device/dtype.h"
 #include <math.h>
 
 enum { BLOCK = 1024 };

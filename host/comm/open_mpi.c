@@ -1,7 +1,7 @@
 /* Open MPI's own collectives, untouched: what the benchmarks compare with. */
 #include "comm/mpi.h"
+#include "device/dtype.h"
 #include "io/library.h"
-#include "tensor/dtype.h"
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Creating an all-reduce operation: its parameters, and the group that they describe. */
 #include "comm/operation.h"
 
-#include "tensor/dtype.h"
+#include "device/dtype.h"
 #include <stdlib.h>
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "comm/shm.h"
 #include "core/arithmetic.h"
 #include "core/clock.h"
-#include "tensor/dtype.h"
+#include "device/dtype.h"
 #include <inttypes.h>
 #include <sched.h>
 #include <stdarg.h>

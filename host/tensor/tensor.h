@@ -2,10 +2,7 @@
 #ifndef RILLE_TENSOR_TENSOR_H
 #define RILLE_TENSOR_TENSOR_H
 #include "device/device.h"
-#include "tensor/dtype.h"
-
-/** No tensor, nor any axis of one, has more elements. It keeps size arithmetic inside 64 bits. */
-#define RILLE_MAX_ELEMENTS ((int64_t)1 << 40U)
+#include "device/dtype.h"
 
 /** Gives `*out` new row-major storage with `like`'s dtype and shape and undefined contents. */
 RILLE_MUST_CHECK rille_status rille_tensor_allocate(rille_device *device, const rille_tensor *like,

@@ -4,8 +4,9 @@
 #include "core/arithmetic.h"
 #include "core/threads.h"
 #include "device/cpu/simd/routines.h"
+#include "device/device.h"
+#include "device/dtype.h"
 #include "device/kernels.h"
-#include "tensor/tensor.h"
 
 /* clang-format off */
 #define RILLE_CPU_KERNELS(X) \

@@ -1,7 +1,10 @@
 /* Element types, and runs of elements converted to and from the two types that ops compute in. */
-#ifndef RILLE_TENSOR_DTYPE_H
-#define RILLE_TENSOR_DTYPE_H
+#ifndef RILLE_DEVICE_DTYPE_H
+#define RILLE_DEVICE_DTYPE_H
 #include "device/backend.h"
+
+/** No tensor, nor any axis of one, has more elements. It keeps size arithmetic inside 64 bits. */
+#define RILLE_MAX_ELEMENTS ((int64_t)1 << 40U)
 
 /** By rille_dtype, and ended by NULL. */
 extern const char *const rille_dtype_names[];

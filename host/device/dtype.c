@@ -1,4 +1,4 @@
-#include "tensor/dtype.h"
+#include "device/dtype.h"
 
 #include <math.h>
 #include <string.h>
