@@ -71,7 +71,6 @@ local model = inputs.model(options, true)
 local prompts = Prompts.new(dataset, model.tokenizer, options, model.network.image_processor)
 prompts:check(model)
 sampling.each_group(model, prompts, options, function(groups)
-  terminal.status("")
   for _, group in ipairs(groups) do
     for _, sample in ipairs(group.samples) do
       local line = json.object()
@@ -79,7 +78,7 @@ sampling.each_group(model, prompts, options, function(groups)
         line[name] = sample[name]
       end
       line.images = ImageReader.paths(sample.images)
-      print(json.encode(line))
+      terminal.result(json.encode(line))
     end
   end
 end)

@@ -43,9 +43,9 @@ inputs.by_chunks(dataset, 256, "grading", function(rows)
     groups[i] = group_of(row)
   end
   reward:score(groups)
-  terminal.status("")
   for _, group in ipairs(groups) do
     local sample = group.samples[1]
-    print(json.encode({ reward = sample.reward or json.null, reward_parts = sample.reward_parts }))
+    local line = { reward = sample.reward or json.null, reward_parts = sample.reward_parts }
+    terminal.result(json.encode(line))
   end
 end)

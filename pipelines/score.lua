@@ -52,7 +52,6 @@ inputs.by_chunks(dataset, 256, "scoring", function(rows)
     local line = json.object({ prompt_ids = samples[i].prompt_ids })
     line.ids = json.array(samples[i].ids)
     line.logprobs = json.array(logprobs)
-    terminal.status("")
-    print(json.encode(line))
+    terminal.result(json.encode(line))
   end
 end)

@@ -4,6 +4,7 @@ local hub = require("rille.hub")
 local inputs = require("rille.inputs")
 local json = require("rille.json")
 local rille = require("rille")
+local terminal = require("rille.terminal")
 
 local options = rille.command({
   name = "tokenize",
@@ -17,5 +18,5 @@ local folder = hub.resolve(options.model, { offline = options.offline, weights =
 local prompts = Prompts.new(dataset, require("rille.text.tokenizer").load(folder), options,
   require("rille.models.image_processor").in_folder(folder))
 for index = 1, #dataset do
-  print(json.encode({ prompt_ids = prompts:ids(dataset:row(index)) }))
+  terminal.result(json.encode({ prompt_ids = prompts:ids(dataset:row(index)) }))
 end

@@ -1,5 +1,6 @@
 /* The process: its clock, terminal, memory and signals. */
 #include "bind/modules.h"
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -70,12 +71,25 @@ static int system_catch_signals(lua_State *L) {
   handle(SIGTERM, handler, 0);
   handle(SIGUSR1, handler, 0);
   handle(SIGPIPE, handler, 0);
+  struct sigaction hangup;
+  if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not under nohup */
+    handle(SIGHUP, handler, 0);
+  }
+  return 0;
+}
+
+static int system_outlive_closed_pipes(lua_State *L) {
+  (void)L;
+  handle(SIGPIPE, note_signal, 0); /* SIG_IGN would pass to other programs */
   return 0;
 }
 
 static int system_pending_signal(lua_State *L) {
-  static const char *const names[] = {
-      [SIGINT] = "SIGINT", [SIGTERM] = "SIGTERM", [SIGUSR1] = "SIGUSR1", [SIGPIPE] = "SIGPIPE"};
+  static const char *const names[] = {[SIGINT] = "SIGINT",
+                                      [SIGTERM] = "SIGTERM",
+                                      [SIGUSR1] = "SIGUSR1",
+                                      [SIGPIPE] = "SIGPIPE",
+                                      [SIGHUP] = "SIGHUP"};
   lua_pushstring(L, names[pending_signal]); /* nil for none */
   return 1;
 }
@@ -84,6 +98,12 @@ static int system_prepare_output(lua_State *L) {
   (void)L;
   handle(SIGPIPE, SIG_DFL, 0);
   handle(SIGXFSZ, SIG_IGN, 0);
+  /* Or the next file would take a closed stream's number, and messages would land in it. */
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+    if (fcntl(stream, F_GETFD) < 0) {
+      (void)open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+    }
+  }
   return 0;
 }
 
@@ -101,6 +121,7 @@ int rille_open_system(lua_State *L) {
       {"pid", system_pid},
       {"peak_memory", system_peak_memory},
       {"catch_signals", system_catch_signals},
+      {"outlive_closed_pipes", system_outlive_closed_pipes},
       {"pending_signal", system_pending_signal},
       {"prepare_output", system_prepare_output},
       {"flush_output", system_flush_output},

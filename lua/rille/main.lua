@@ -107,8 +107,9 @@ return function(arguments)
   if package.loaded["rille.run.ranks"] then
     failure, is_stranded = require("rille.run.ranks").part(failure)
   end
-  if not system.flush_output() and (failure == nil or failure.exit_code == 0) then
-    failure = errors.new(1, "cannot write to standard output; is the disk full?")
+  local is_unexplained = failure == nil or failure.message == "" and not failure.is_interruption
+  if not system.flush_output() and is_unexplained then
+    failure = select(2, pcall(require("rille.terminal").check_output))
   end
   if failure then
     report(failure)

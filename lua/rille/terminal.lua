@@ -1,3 +1,4 @@
+local errors = require("rille.errors")
 local system = require("rille.host.system")
 
 --- Messages and progress for people, on standard error. A terminal gets one status line that is
@@ -95,6 +96,21 @@ function M.note(text)
   if M.listener then
     M.listener(text)
   end
+end
+
+--- Raises if anything that was written to standard output has not arrived.
+function M.check_output()
+  if not system.flush_output() then
+    errors.fail("cannot write to standard output; is the disk full, or is it closed?")
+  end
+end
+
+--- Prints one of many results on standard output. Raises if it is lost, so that no more are made.
+---@param line string
+function M.result(line)
+  M.status("")
+  print(line)
+  M.check_output()
 end
 
 --- Prints a warning.

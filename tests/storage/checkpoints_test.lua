@@ -111,6 +111,24 @@ function T.test_an_error_after_the_update_keeps_the_previous_checkpoint()
   assert_resumes(out)
 end
 
+function T.test_a_metric_that_json_cannot_hold_costs_no_step()
+  local careless = runs.feature("careless", runs.before("run.step_end", ";(...).odd = print"))
+  lu.assertStrContains(assert_resumes(support.temp_path(), "--feature", careless),
+    "the metric odd is left out")
+end
+
+function T.test_a_step_whose_lines_cannot_be_written_is_not_saved_and_the_run_finishes()
+  local out = support.temp_path()
+  local blocker = once("walk.stride", "local path = run.folder .. '/metrics.jsonl' "
+    .. "os.rename(path, path .. '.kept') rille.fs.symlink('absent/file', path)")
+  local witness = runs.feature("witness", runs.before("run.finish", "io.stderr:write(..., '!')"))
+  support.refuse(runs.walk(out, "--save-every=2", "--feature", blocker, "--feature", witness), 1,
+    "cannot write " .. out .. "/metrics.jsonl", "--resume goes on from", "error!")
+  lu.assertEquals(runs.checkpoints(out), { 2 })
+  fs.rename(out .. "/metrics.jsonl.kept", out .. "/metrics.jsonl")
+  assert_resumes(out)
+end
+
 function T.test_run_error_can_ask_for_the_step_again()
   local out = support.temp_path()
   local retry = runs.feature("retry", runs.before("run.error", "do return 'repeat' end"))
@@ -165,7 +183,7 @@ function T.test_a_full_disk_keeps_the_last_good_checkpoint()
   local out, log = support.temp_path(), support.temp_path()
   local command = support.command(runs.walk(out, "--save-every=1", "--keep=1", "--padding=10000"))
   lu.assertEquals(select(3, os.execute(("prlimit --fsize=35000 %s 2>%s"):format(command, log))), 1)
-  lu.assertStrMatches(fs.read(log), ".*cannot save step 4: .*last good checkpoint is .*000003\n")
+  lu.assertStrMatches(fs.read(log), ".*cannot save step 4: .*last good checkpoint, .*000003\n")
   lu.assertEquals(runs.checkpoints(out), { 3 })
   assert_resumes(out)
 end

@@ -14,7 +14,7 @@ function T.test_a_state_comes_back_exactly_and_into_the_same_tables()
   local tracked, data = Tracked.new(), sample()
   local seen = data.seen
   tracked:add("data", data)
-  local text = json.encode((tracked:snapshot()))
+  local text = json.encode(tracked:snapshot())
   data.extra, data.off, seen[7], seen[8] = 1, true, nil, 1
   tracked:load_states(json.decode(text), {})
   lu.assertEquals(data, sample())
@@ -30,6 +30,15 @@ function T.test_what_cannot_be_stored_is_named()
   support.raises("holds itself", tracked.snapshot, tracked)
   support.raises("restore and version", tracked.add, tracked, "half", { save = print })
   support.raises("a name has", tracked.add, tracked, "../up", {})
+end
+
+function T.test_states_are_the_same_only_to_the_bit()
+  local values = { 0, 0.0, -0.0, 1, 1.0, "1", false, json.null, {}, { 1 }, { 1, 2 }, { a = { 1 } } }
+  for i, a in ipairs(values) do
+    for j, b in ipairs(values) do
+      lu.assertEquals(Tracked.is_same({ a }, { Tracked.copy(b, "b") }), i == j)
+    end
+  end
 end
 
 return T

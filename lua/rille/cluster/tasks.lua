@@ -12,7 +12,7 @@ local M = {}
 local TURN_SECONDS = 0.02
 --- How long a remote shell gets to end its command, once its input is closed.
 M.HANG_UP_SECONDS = 3
-local EXIT_CODES = { SIGINT = 130, SIGTERM = 143, SIGUSR1 = 138, SIGPIPE = 141 }
+local EXIT_CODES = { SIGHUP = 129, SIGINT = 130, SIGTERM = 143, SIGUSR1 = 138, SIGPIPE = 141 }
 
 --- The programs under way, each with whether closing its input ends it.
 ---@type table<rille.Process, boolean>

@@ -29,17 +29,22 @@ function M.pid() end
 ---@return integer
 function M.peak_memory() end
 
---- Makes SIGINT, SIGTERM, SIGUSR1 and SIGPIPE set `pending_signal`, or end the process again.
---- Either way it forgets a pending signal. A second SIGINT always ends the process.
+--- Makes SIGINT, SIGTERM, SIGUSR1, SIGPIPE and SIGHUP set `pending_signal`, or end the process
+--- again. Either way it forgets a pending signal. A second SIGINT always ends the process, and
+--- under nohup SIGHUP stays ignored.
 ---@param catch boolean
 function M.catch_signals(catch) end
 
+--- Catches SIGPIPE alone, so that a write to a closed pipe only fails.
+function M.outlive_closed_pipes() end
+
 --- The last signal that was caught, if any.
----@return "SIGINT"|"SIGTERM"|"SIGUSR1"|"SIGPIPE"|nil name
+---@return "SIGINT"|"SIGTERM"|"SIGUSR1"|"SIGPIPE"|"SIGHUP"|nil name
 function M.pending_signal() end
 
 --- Makes a closed pipe end the process quietly and a file size limit fail the write, whatever the
---- parent process chose.
+--- parent process chose. A standard stream that is closed keeps its number: there is no input,
+--- results fail to be written, and messages are dropped.
 function M.prepare_output() end
 
 --- Flushes standard output, and tells whether every write to it so far succeeded.

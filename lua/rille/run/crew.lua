@@ -8,7 +8,7 @@ local terminal = require("rille.terminal")
 ---@field kind "start"|"step"|"finish"|"evaluate"|"wait"|"leave"
 ---@field step? integer
 ---@field changes? string[] The live changes that they have not heard of, as JSON.
----@field states? table<string, string> Rank 0's light objects, as JSON.
+---@field states? table<string, any> Those of rank 0's light objects.
 ---@field metrics? table<string, any> Those of the last step.
 ---@field seconds_left? number Until `--max-time`.
 ---@field checkpoint? string Holds rank 0's heavy objects, if those changed outside a step.
@@ -64,7 +64,7 @@ end
 
 --- Has the others call `run.start`.
 function Crew:start()
-  self.versions = self.run.state:snapshot().versions
+  self.versions = self.run.state.tracked:versions()
   self:order({ kind = "start" })
 end
 
@@ -75,16 +75,13 @@ function Crew:step(snapshot)
     return
   end
   local run = self.run
-  local order = { kind = "step", step = snapshot.step + 1, changes = {}, states = {},
+  local order = { kind = "step", step = snapshot.step + 1, changes = {}, states = snapshot.states,
     metrics = run.last_metrics, seconds_left = run.driver:seconds_left() }
   if run.state.tracked:changed_since(self.versions) then
     order.checkpoint = run.state:save(snapshot, true)
   end
   for line = self.told + 1, #run.changes.list do
     table.insert(order.changes, json.encode(run.changes.list[line]))
-  end
-  for name, state in pairs(snapshot.states) do
-    order.states[name] = json.encode(state)
   end
   self:order(order)
   self.told, self.versions = #run.changes.list, snapshot.versions
@@ -119,7 +116,7 @@ function Crew:end_step()
     end
     self.signal = self.signal or report.signal
   end
-  self.versions, terminal.warnings = select(2, run.state.tracked:snapshot()), {}
+  self.versions, terminal.warnings = run.state.tracked:versions(), {}
 end
 
 --- Keeps the others from timing out while the run is paused.

@@ -1,4 +1,5 @@
 local Loop = require("rille.run.loop")
+local Tracked = require("rille.storage.tracked")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local json = require("rille.json")
@@ -44,8 +45,8 @@ function Follower:catch_up(order)
   end
   run.last_metrics, self.deadline = order.metrics, system.now() + order.seconds_left
   local states, differing = tracked:snapshot(), {}
-  for name, text in pairs(order.states) do
-    differing[name] = text ~= json.encode(states[name] or json.null) and json.decode(text) or nil
+  for name, state in pairs(order.states) do
+    differing[name] = not Tracked.is_same(state, states[name]) and state or nil
   end
   tracked:load_states(differing, run.options)
   local is_repeat = self.snapshot and self.snapshot.step == order.step - 1
@@ -55,7 +56,7 @@ function Follower:catch_up(order)
   elseif changed then
     errors.fail("step %d cannot be repeated, since it had already changed %s", order.step, changed)
   end
-  self.snapshot = { step = order.step - 1, versions = select(2, tracked:snapshot()) }
+  self.snapshot = { step = order.step - 1, versions = tracked:versions() }
 end
 
 ---@private

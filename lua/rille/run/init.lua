@@ -5,6 +5,7 @@ local Folder = require("rille.storage.folder")
 local Loop = require("rille.run.loop")
 local State = require("rille.run.state")
 local checkpoints = require("rille.storage.checkpoints")
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local hooks = require("rille.hooks")
@@ -225,17 +226,19 @@ function Run:close(failure)
   end
   self.crew:dismiss()
   self.command:remove_patches()
-  self.state:close()
   if not self.claim then
     return ranks.leave_folder(self.folder)
-  elseif self.has_looped or not self.claim.has_work then
+  end
+  local _ <close> = cleanup(function() self.claim:release(failure ~= nil) end)
+  if self.has_looped or not self.claim.has_work then
     local is_stop = failure and errors.is_failure(failure) and failure.is_interruption
       or not failure and self.reason and self.reason ~= "finished"
-    -- A full disk must not hide the failure that it has already caused.
-    pcall(self.claim.set_status, self.claim,
+    local is_recorded, problem = pcall(self.claim.set_status, self.claim,
       is_stop and "stopped" or failure and "failed" or "finished", self.state.step)
+    if not (is_recorded or failure) then -- a full disk must not hide the failure that it has caused
+      error(problem)
+    end
   end
-  self.claim:release(failure ~= nil)
 end
 
 Run.__close = Run.close

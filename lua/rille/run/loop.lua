@@ -213,15 +213,29 @@ function Loop:attempt_step()
   run.crew:end_step()
 end
 
---- Writes a finished step's lines.
+--- A step's line. Hooks can put anything in its table, which must not cost the step.
+local function metrics_line(run)
+  local is_whole, line = pcall(json.encode, run.metrics)
+  for _, key in ipairs(is_whole and {} or json.keys(run.metrics)) do
+    local is_valid, problem = pcall(json.encode, json.object({ [key] = run.metrics[key] }))
+    if not is_valid then
+      run:warn(("the metric %s is left out: %s"):format(key, problem))
+      run.metrics[key] = nil
+    end
+  end
+  return is_whole and line or json.encode(run.metrics)
+end
+
+--- Writes a finished step's lines. If that raises, the step does not count.
 ---@private
 ---@return rille.Explained?
 function Loop:commit()
   local run = self.run
   local metrics, samples = run.metrics, run.samples
+  self.phase = "step"
   run.changes:write()
-  run.state:commit(run.step, json.encode(metrics), run.sample_lines)
-  run.metrics, run.last_metrics, run.last_samples = nil, metrics, samples
+  run.state:commit(run.step, metrics_line(run), run.sample_lines)
+  self.phase, run.metrics, run.last_metrics, run.last_samples = "after", nil, metrics, samples
   return self:forgive(self:guard(run_hooks.metrics, metrics, samples), run.step)
 end
 
@@ -231,10 +245,8 @@ end
 function Loop:step()
   local run = self.run
   self.snapshot = run.state:snapshot()
-  local is_ordered, failure = xpcall(run.crew.step, explain.handler, run.crew, self.snapshot)
-  if not is_ordered then
-    return failure
-  end
+  run.crew:step(self.snapshot)
+  local failure
   self.shelter(function() failure = self:guard_shared(self.attempt_step, self) end)
   if failure and not self.is_abandoned and run.state:can_rewind(self.snapshot)
     and (self.wants_repeat or self:undo_culprit(failure, run.step)) then
@@ -243,7 +255,6 @@ function Loop:step()
     self.requests, self.verdicts = {}, { stop = self.verdicts.stop }
     return self:step()
   elseif self.phase == "step" then
-    run.step, run.metrics = self.snapshot.step, nil
     return failure
   end
   failure = failure and not self:undo_culprit(failure, run.step) and failure or nil
@@ -258,10 +269,11 @@ function Loop:reason_to_end()
     or self:interruption() or self.verdicts.stop and "stop" or nil
 end
 
+--- Gives the failure of a step or a hook that ended them. One of the loop's own writes raises.
 ---@private
----@return string reason
 ---@return rille.Explained? failure
-function Loop:run_steps()
+---@return string? reason Without a failure.
+function Loop:take_steps()
   self.run.crew:start()
   local failure = self:forgive(self:together("run.start", run_hooks.start), self.first_step)
   while not failure do
@@ -270,10 +282,25 @@ function Loop:run_steps()
       and self:forgive(self:guard(run_hooks.between), self.run.step + 1) or nil
     local reason = self:reason_to_end()
     if reason and not failure then
-      return reason
+      return nil, reason
     end
     failure = failure or self:step()
   end
+  return failure
+end
+
+---@private
+---@return string reason
+---@return rille.Explained? failure
+function Loop:run_steps()
+  local ok, failure, reason = xpcall(self.take_steps, explain.handler, self)
+  if self.phase == "step" then
+    self.run.step, self.run.metrics = self.snapshot.step, nil
+  end
+  if reason then
+    return reason
+  end
+  failure = ok and failure or explain.handler(failure) -- running out of memory calls no handler
   -- Ctrl-C also ends a step's child processes, so the step's failure may be only its echo.
   return self.is_abandoned and self:interruption() or self:signal() or "error", failure
 end
@@ -286,8 +313,7 @@ function Loop:save_last_whole_step(reason)
   local changed = state.tracked:changed_since(snapshot.versions)
   if changed then
     terminal.note(("step %d had already changed %s, so it cannot be saved; %s"):format(
-      snapshot.step + 1, changed, state.saved and "the last checkpoint is " .. state.saved.path
-      or "there is no checkpoint"))
+      snapshot.step + 1, changed, state:way_on()))
   elseif snapshot.step > 0 or reason == "finished" then
     local path = state:save(snapshot, reason ~= "finished" and reason ~= "stop")
     terminal.note(("%s step %d; saved %s%s"):format(
@@ -298,17 +324,12 @@ end
 
 --- Calls `run.finish` on all ranks, or if one is dead, on this one.
 ---@private
+---@return rille.Explained?
 function Loop:finish(reason)
-  local is_heard = pcall(self.run.crew.order, self.run.crew, { kind = "finish", reason = reason })
-  local _ <close> = cleanup(function(problem)
-    if problem then
-      meeting.report(explain.handler(problem))
-    end
-  end)
-  run_hooks.finish(reason)
-  if is_heard then
-    meeting.wait("the end of run.finish")
+  if pcall(self.run.crew.order, self.run.crew, { kind = "finish", reason = reason }) then
+    return self:together("run.finish", run_hooks.finish, reason)
   end
+  return self:guard(run_hooks.finish, reason)
 end
 
 --- A command need not say which hooks it calls, so an idle feature may show only now.
@@ -337,6 +358,7 @@ function Loop:go(work)
   local _ <close> = cleanup(function()
     self.is_going = false
     system.catch_signals(false)
+    system.outlive_closed_pipes() -- the results are still to be written
     terminal.status("")
     _G.print = plain_print
   end)
@@ -347,13 +369,13 @@ function Loop:go(work)
   local reason, failure = self:run_steps()
   local saved, save_failure = xpcall(self.save_last_whole_step, explain.handler, self, reason)
   self.phase = "after"
-  local finished, finish_failure = xpcall(self.finish, explain.handler, self, reason)
+  local finish_failure = self:finish(reason)
   if reason == "error" then
-    if not saved then
+    if not saved and tostring(save_failure) ~= tostring(failure) then
       terminal.warn(tostring(save_failure))
     end
     error(failure)
-  elseif not (saved and finished) then
+  elseif not saved or finish_failure then
     error(saved and finish_failure or save_failure)
   elseif reason:find("^SIG") then
     local interruption = errors.new(1, "interrupted by " .. reason)

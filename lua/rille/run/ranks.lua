@@ -49,19 +49,30 @@ local function join(options)
   return world.size
 end
 
---- mpirun would answer a signal by killing the ranks, so they are asked to save and stop instead.
+--- mpirun would answer a signal or a closed pipe by killing the ranks, and a full disk by dropping
+--- their results. So their output passes through here, and they are asked to save and stop.
+---@return rille.Failure ending
 local function supervise(launch, can_save)
-  local job <close> = require("rille.process").start(launch.arguments, {
-    environment = launch.environment, stdout = "inherit", stderr = "inherit", grace = GRACE_SECONDS,
-  })
+  local process = require("rille.process")
+  local job <close> = process.start(launch.arguments,
+    { environment = launch.environment, grace = GRACE_SECONDS, max_output = math.maxinteger })
   system.catch_signals(true)
-  while not job:wait(SIGNAL_CHECK_SECONDS) do
-    if system.pending_signal() then
+  local is_stopping = false
+  repeat
+    process.wait_any({ job }, SIGNAL_CHECK_SECONDS, true)
+    local has_ended = job:poll()
+    io.stderr:write(job:read("stderr"))
+    io.stdout:write(job:read())
+    local is_in_vain = not system.flush_output() and not can_save
+    if not is_stopping and (system.pending_signal() or is_in_vain) then
+      is_stopping = true
       job:kill(can_save and "USR1" or "TERM")
-      job:wait()
     end
-  end
-  return job.code
+  until has_ended
+  local ending = job.code <= 2 and errors.new(job.code, "")
+    or errors.new(1, ("mpirun ended with status %d"):format(job.code))
+  ending.is_interruption = system.pending_signal() ~= nil and job.code ~= 0
+  return ending
 end
 
 --- If the options ask for ranks that nobody has started, runs this command line on them through
@@ -84,9 +95,7 @@ local function launch_if_needed(options)
     hosts = options.hostfile and require("rille.ranks.hosts").read(options.hostfile),
     arguments = { "--quiet", "--stdin", "none", "--wdir", fs.absolute(".") },
   })
-  local code = supervise(launch, options.save_interval ~= nil)
-  error(code <= 2 and errors.new(code, "")
-    or errors.new(1, ("mpirun ended with status %d"):format(code)))
+  error(supervise(launch, options.save_interval ~= nil))
 end
 
 --- Reads and checks a command's options, on the ranks that they ask for.

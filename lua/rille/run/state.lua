@@ -3,7 +3,6 @@ local Tracked = require("rille.storage.tracked")
 local checkpoints = require("rille.storage.checkpoints")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local json = require("rille.json")
 local system = require("rille.host.system")
 local terminal = require("rille.terminal")
 
@@ -73,7 +72,7 @@ function State:begin()
   local resumed, journals = self.resumed, {}
   for _, name in ipairs({ METRICS, SAMPLES }) do
     journals[name] = Journal.open(self.run.folder .. "/" .. name,
-      resumed and resumed.journals[name] or 0)
+      resumed and resumed.journals[name] or 0, self.step)
   end
   self.journals, self.saved_at = journals, system.now()
   self.saved = resumed and { path = resumed.path, snapshot = self:snapshot() }
@@ -82,7 +81,7 @@ end
 --- The state as it is now, which must be between steps.
 ---@return rille.Snapshot
 function State:snapshot()
-  local states, versions = self.tracked:snapshot()
+  local states, versions = self.tracked:snapshot(), self.tracked:versions()
   local sizes = { [METRICS] = self.journals[METRICS].size, [SAMPLES] = self.journals[SAMPLES].size }
   return { step = self.step, states = states, versions = versions, journals = sizes }
 end
@@ -102,7 +101,7 @@ end
 function State:holds_heavy(snapshot)
   local saved = self.saved and self.saved.snapshot
   return saved ~= nil and saved.step == snapshot.step
-    and json.encode(saved.versions) == json.encode(snapshot.versions)
+    and Tracked.is_same(saved.versions, snapshot.versions)
 end
 
 --- Tells whether `--save-interval` has passed since the last checkpoint.
@@ -112,14 +111,21 @@ function State:is_save_due()
   return interval > 0 and self.step > 0 and system.now() - self.saved_at >= interval
 end
 
+--- Says where a run that cannot be saved will go on from.
+---@return string
+function State:way_on()
+  return self.saved and "--resume goes on from the last good checkpoint, " .. self.saved.path
+    or "there is no checkpoint, so --resume starts again"
+end
+
 --- Saves a snapshot, unless the newest checkpoint is the same.
 ---@param snapshot rille.Snapshot
 ---@param is_automatic boolean
 ---@return string path
 function State:save(snapshot, is_automatic)
   local run = self.run
-  if self:holds_heavy(snapshot)
-    and json.encode(self.saved.snapshot.states) == json.encode(snapshot.states) then
+  if self:holds_heavy(snapshot) and fs.exists(self.saved.path)
+    and Tracked.is_same(self.saved.snapshot.states, snapshot.states) then
     if not is_automatic then
       fs.remove_tree(self.saved.path .. "/.automatic")
     end
@@ -128,8 +134,7 @@ function State:save(snapshot, is_automatic)
   run.display:show_activity("saving", snapshot.step)
   local ok, result = pcall(checkpoints.save, run.folder, snapshot, self.tracked, is_automatic)
   if not ok then
-    errors.fail("cannot save step %d: %s%s", snapshot.step, result,
-      self.saved and "; the last good checkpoint is " .. self.saved.path or "")
+    errors.fail("cannot save step %d: %s; %s", snapshot.step, result, self:way_on())
   end
   self.saved, self.saved_at = { path = result, snapshot = snapshot }, system.now()
   checkpoints.prune(run.folder, run.options.keep)
@@ -149,14 +154,7 @@ function State:rewind(snapshot)
   self.tracked:load_states(snapshot.states, self.run.options)
   if self.tracked:changed_since(snapshot.versions) then
     self.tracked:restore_heavy(self.saved.path)
-    self.saved.snapshot.versions = self:snapshot().versions
-  end
-end
-
---- Closes the journals.
-function State:close()
-  for _, journal in pairs(self.journals or {}) do
-    journal:close()
+    self.saved.snapshot.versions = self.tracked:versions()
   end
 end
 

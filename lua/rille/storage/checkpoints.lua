@@ -104,7 +104,9 @@ function M.save(run_folder, snapshot, tracked, is_automatic)
     M.tidy(run_folder)
   end)
   for name in pairs(snapshot.journals) do
-    fs.sync(run_folder .. "/" .. name)
+    if fs.exists(run_folder .. "/" .. name) then -- it may have been deleted to make room
+      fs.sync(run_folder .. "/" .. name)
+    end
   end
   local is_replacing = fs.exists(path)
   is_automatic = is_automatic and (not is_replacing or fs.exists(path .. "/.automatic"))

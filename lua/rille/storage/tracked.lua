@@ -95,6 +95,27 @@ function Tracked.copy(state, name)
   return unpack(pack(state, name, 0))
 end
 
+--- Tells whether two parts of snapshots are the same, to the bit.
+---@param a any
+---@param b any
+---@return boolean
+function Tracked.is_same(a, b)
+  if type(a) ~= "table" or type(b) ~= "table" or a == json.null or b == json.null then
+    return a == b and math.type(a) == math.type(b) and (a ~= 0 or 1 / a == 1 / b)
+  end
+  for key, value in pairs(a) do
+    if not Tracked.is_same(value, b[key]) then
+      return false
+    end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then
+      return false
+    end
+  end
+  return true
+end
+
 --- Makes `target` equal `source`, keeping the tables inside it, which others may hold.
 ---@param target table
 ---@param source table
@@ -155,19 +176,26 @@ function Tracked:add(name, object)
   self[is_heavy and "heavy" or "light"][name] = object
 end
 
---- The light objects' states and the heavy objects' versions, as they are now.
----@return table<string, any> states
----@return table<string, integer> versions
+--- The light objects' states, as they are now.
+---@return table<string, any>
 function Tracked:snapshot()
-  local states, versions = json.object(), {}
+  local states = json.object()
   for _, name in ipairs(self.names) do
     if self.light[name] then
       states[name] = pack(self.light[name]:state(), name, 0)
-    else
-      versions[name] = self.heavy[name]:version()
     end
   end
-  return states, versions
+  return states
+end
+
+--- The heavy objects' versions, as they are now.
+---@return table<string, integer>
+function Tracked:versions()
+  local versions = {}
+  for name, object in pairs(self.heavy) do
+    versions[name] = object:version()
+  end
+  return versions
 end
 
 --- The first heavy object that is no longer at its version in `versions`.
