@@ -32,7 +32,7 @@ local options = rille.command({
 if (options.run == nil) == (options.new_key == nil) then
   errors.usage("give either the run's folder or --new-key FILE; see rille attach --help")
 elseif options.new_key then
-  print(require("rille.attach.keys").create(options.new_key))
+  print(require("rille.sockets.keys").create(options.new_key))
 else
   error(errors.new(require("rille.attach.client").main(options), ""))
 end

@@ -54,7 +54,7 @@ local function validate(config)
     end
   end
   if config.dock_tcp then -- now, since the dock opens only once the model is loaded
-    require("rille.attach.address").parse_tcp(config.dock_tcp, "--dock-tcp")
+    require("rille.sockets.address").parse_tcp(config.dock_tcp, "--dock-tcp")
   end
   return not config.prompts_per_step and "it serves only trainers that sample"
     or roles.reference and config.kl_coef == 0 and "without --kl-coef there is no reference"

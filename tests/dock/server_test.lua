@@ -1,11 +1,11 @@
-local Line = require("rille.attach.line")
+local Line = require("rille.sockets.line")
 local dock_module = require("rille.dock")
 local fs = require("rille.fs")
-local keys = require("rille.attach.keys")
+local keys = require("rille.sockets.keys")
 local live = require("tests.support.live")
 local lu = require("luaunit")
 local private = require("rille.host.private")
-local protocol = require("rille.attach.protocol")
+local sockets = require("rille.sockets")
 local support = require("tests.support")
 local wire = require("rille.dock.wire")
 local T = {}
@@ -42,7 +42,7 @@ function T.test_a_malformed_message_is_refused_and_the_dock_goes_on()
   }) do
     line.socket:send(table.unpack(frames))
     lu.assertStrContains(live.eventually(function()
-      return protocol.await(line.socket, 60)[3]
+      return sockets.await(line.socket, 60)[3]
     end), message)
   end
   line:close()

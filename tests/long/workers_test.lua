@@ -1,5 +1,5 @@
 local fs = require("rille.fs")
-local keys = require("rille.attach.keys")
+local keys = require("rille.sockets.keys")
 local live = require("tests.support.live")
 local lu = require("luaunit")
 local runs = require("tests.support.runs")

@@ -1,6 +1,6 @@
 local Connection = require("rille.attach.connection")
 local Session = require("rille.repl.session")
-local address = require("rille.attach.address")
+local address = require("rille.sockets.address")
 local complete = require("rille.repl.complete")
 local console = require("rille.repl.console")
 local errors = require("rille.errors")

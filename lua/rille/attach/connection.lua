@@ -1,4 +1,4 @@
-local Line = require("rille.attach.line")
+local Line = require("rille.sockets.line")
 local interrupt = require("rille.host.interrupt")
 local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
@@ -9,7 +9,7 @@ local terminal = require("rille.terminal")
 ---@field ending? string How the job or the line ended, once it has. It follows "the job".
 ---@field id integer Of the last request.
 ---@field private socket rille.Socket
----@field private line rille.attach.Line
+---@field private line rille.sockets.Line
 local Connection = {}
 Connection.__index = Connection
 
@@ -18,7 +18,7 @@ local TICK_SECONDS, LEAVE_SECONDS = 0.1, 2
 --- Connects. The result is for a `<close>` variable, which takes leave of the job.
 ---@param endpoint string
 ---@param name string Names the job in messages.
----@param keys? rille.attach.ClientKeys For tcp.
+---@param keys? rille.sockets.ClientKeys For tcp.
 ---@return rille.attach.Connection
 function Connection.open(endpoint, name, keys)
   local line = Line.open(endpoint, name, keys, "--attach-keys")

@@ -1,5 +1,7 @@
+local Attendant = require("rille.sockets.attendant")
 local interrupt = require("rille.host.interrupt")
 local protocol = require("rille.attach.protocol")
+local sockets = require("rille.sockets")
 local system = require("rille.host.system")
 local zmq = require("rille.host.zmq")
 
@@ -19,8 +21,8 @@ Gateway.__index = Gateway
 
 local TICK_SECONDS, PING_SECONDS, HOLD_WARNING_SECONDS = 0.1, 0.5, 10
 
-function Gateway:open_door(...)
-  local door, bound = protocol.listen(...)
+function Gateway:open_door(address, lock)
+  local door, bound = sockets.listen(address, protocol.MOST_BYTES, lock)
   self.doors[#self.doors + 1] = door
   return bound
 end
@@ -88,7 +90,7 @@ function Gateway:hear_job(verb, first, ...)
   elseif verb == "release" then
     self.held = nil
   elseif verb == "close" then
-    self:broadcast("ended", first)
+    self:broadcast("ended", first or "exited")
     self.is_over = true
   end
 end
@@ -130,12 +132,10 @@ end
 --- Serves until the job closes the link, whose address is the argument.
 ---@param arguments string[]
 return function(arguments)
-  local gateway = setmetatable({ link = protocol.socket("pair"), doors = {}, clients = {},
+  local gateway = setmetatable({ link = Attendant.link_of(arguments), doors = {}, clients = {},
     published = { activity = { text = "starting", at = system.now() } }, pinged_at = 0 }, Gateway)
-  assert(gateway.link:bind(arguments[1]))
-  local settings = protocol.await(gateway.link, math.huge) --[[@as string[] ]]
-  local ok, result = pcall(gateway.listen, gateway, table.unpack(settings))
-  gateway.link:send(ok and "listening" or "failed", result)
+  local settings = sockets.await(gateway.link, math.huge) --[[@as string[] ]]
+  Attendant.reply(gateway.link, gateway.listen, gateway, table.unpack(settings))
   while not gateway.is_over do
     gateway:turn()
   end

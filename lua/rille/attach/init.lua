@@ -1,7 +1,7 @@
 local Server = require("rille.attach.server")
-local address = require("rille.attach.address")
+local address = require("rille.sockets.address")
 local errors = require("rille.errors")
-local keys = require("rille.attach.keys")
+local keys = require("rille.sockets.keys")
 local terminal = require("rille.terminal")
 
 --- The job's side of `rille attach` and `--watch`.
@@ -16,7 +16,7 @@ local function tcp_settings(options)
     errors.usage("--attach-tcp and --attach-keys go together, and not with --no-attach")
   end
   local host, port = address.parse_tcp(options.attach_tcp, "--attach-tcp")
-  local lock = require("rille.attach.guard").lock(keys.read_list(options.attach_keys))
+  local lock = require("rille.sockets.guard").lock(keys.read_list(options.attach_keys))
   return { ("tcp://%s:%d"):format(host, port), lock.secret, lock.domain }, keys.encode(lock.public)
 end
 

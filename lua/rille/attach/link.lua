@@ -1,28 +1,22 @@
-local errors = require("rille.errors")
+local Attendant = require("rille.sockets.attendant")
 local json = require("rille.json")
-local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
-local thread = require("rille.host.thread")
 
 --- The job's end of the line to its gateway, and what it publishes there.
 ---@class rille.attach.Link
 ---@field socket rille.Socket
 ---@field published table<string, string> By topic.
----@field private gateway? rille.Thread
+---@field private gateway rille.sockets.Attendant
 local Link = {}
 Link.__index = Link
 
-local START_SECONDS, CHANGES_SHOWN = 60, 5
+local CHANGES_SHOWN = 5
 
 --- Starts a gateway that does not listen yet.
 ---@return rille.attach.Link
 function Link.open()
-  local socket = protocol.socket("pair")
-  local name = protocol.inproc_address()
-  assert(socket:connect(name))
-  local gateway = thread.start(require("rille.home"), "rille.attach.gateway", name)
-  -- Made last, so finalised first: the thread's own finaliser waits for it to end.
-  return setmetatable({ socket = socket, gateway = gateway, published = {} }, Link)
+  local gateway = Attendant.start("rille.attach.gateway")
+  return setmetatable({ socket = gateway.link, gateway = gateway, published = {} }, Link)
 end
 
 --- Makes the gateway listen.
@@ -32,12 +26,7 @@ end
 function Link:listen(run, ...)
   self.socket:send(...)
   self:publish_status(run, false)
-  local answer = protocol.await(self.socket, START_SECONDS)
-    or { "failed", "the thread that serves clients did not start" }
-  if answer[1] ~= "listening" then
-    errors.fail("%s", answer[2])
-  end
-  return answer[2]
+  return self.gateway:answer()
 end
 
 --- Gives the gateway a topic's newest text.
@@ -80,16 +69,9 @@ function Link:send(client, ...)
 end
 
 --- Tells the clients how the job ended, and ends the gateway. It may be called again.
----@param how? string Follows "the job".
+---@param how string Follows "the job".
 function Link:close(how)
-  if self.gateway then
-    self.socket:send("close", how or "exited")
-    self.gateway:join()
-    self.socket:close()
-    self.gateway = nil
-  end
+  self.gateway:stop(how)
 end
-
-Link.__gc = Link.close
 
 return Link

@@ -1,4 +1,5 @@
-local protocol = require("rille.attach.protocol")
+local Attendant = require("rille.sockets.attendant")
+local sockets = require("rille.sockets")
 local system = require("rille.host.system")
 local wire = require("rille.dock.wire")
 local zmq = require("rille.host.zmq")
@@ -105,10 +106,10 @@ end
 
 function Desk:listen(settings)
   self.service = require("rille.dock." .. settings.service).new(settings)
-  self.doors[1] = protocol.listen(settings.ipc, nil, wire.MOST_BYTES)
+  self.doors[1] = sockets.listen(settings.ipc, wire.MOST_BYTES)
   local bound = ""
   if settings.tcp then
-    self.doors[2], bound = protocol.listen(settings.tcp, settings.lock, wire.MOST_BYTES)
+    self.doors[2], bound = sockets.listen(settings.tcp, wire.MOST_BYTES, settings.lock)
   end
   return bound
 end
@@ -116,13 +117,11 @@ end
 --- Serves until a second message comes on the link, whose address is the argument.
 ---@param arguments string[]
 return function(arguments)
-  local link <close> = protocol.socket("pair")
-  assert(link:bind(arguments[1]))
+  local link <close> = Attendant.link_of(arguments)
   local desk = setmetatable({ doors = {}, clients = {}, waiting = {}, arrivals = 0, pinged_at = 0 },
     Desk)
-  local settings = wire.decode(assert(protocol.await(link, math.huge)), true)
-  local ok, result = pcall(desk.listen, desk, settings)
-  link:send(ok and "listening" or "failed", tostring(result))
+  local settings = wire.decode(assert(sockets.await(link, math.huge)), true)
+  Attendant.reply(link, desk.listen, desk, settings)
   while not link:receive() do
     desk:turn(link)
   end

@@ -1,7 +1,7 @@
-local Line = require("rille.attach.line")
+local Line = require("rille.sockets.line")
 local Schema = require("rille.options.schema")
 local Topic = require("rille.dock.topic")
-local address = require("rille.attach.address")
+local address = require("rille.sockets.address")
 local errors = require("rille.errors")
 local system = require("rille.host.system")
 local wire = require("rille.dock.wire")
@@ -15,7 +15,7 @@ local M = {}
 ---@class rille.Dock
 ---@field address string What `connect` takes.
 ---@field server? rille.dock.Server In the process that keeps the dock.
----@field lines rille.attach.Line[] To the shards, and at 0 to the manager.
+---@field lines rille.sockets.Line[] To the shards, and at 0 to the manager.
 ---@field poll fun() Is called while it waits, and may raise.
 ---@field private id integer Of the last request.
 local Dock = {}
@@ -87,8 +87,9 @@ end
 ---@param seconds? number
 ---@return any
 function Dock:ask(verb, request, seconds)
-  if type(seconds or 0) ~= "number" then
-    errors.fail("wait is a number of seconds, not a %s", type(seconds))
+  if type(seconds or 0) ~= "number" or seconds ~= seconds then
+    errors.fail("wait is a number of seconds, not %s",
+      math.type(seconds) and "nan" or "a " .. type(seconds))
   end
   local deadline = system.now() + (seconds or 0)
   while true do

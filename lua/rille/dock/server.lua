@@ -1,10 +1,9 @@
-local address = require("rille.attach.address")
+local Attendant = require("rille.sockets.attendant")
+local address = require("rille.sockets.address")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local keys = require("rille.attach.keys")
+local keys = require("rille.sockets.keys")
 local process = require("rille.process")
-local protocol = require("rille.attach.protocol")
-local thread = require("rille.host.thread")
 local wire = require("rille.dock.wire")
 
 ---@class rille.dock.ServeOptions
@@ -18,15 +17,13 @@ local wire = require("rille.dock.wire")
 ---@field socket string The path of the manager's; each shard's has its number after that.
 ---@field tcp? string
 ---@field key? string The public key for tcp, in digits.
----@field private desks { link: rille.Socket, thread: rille.Thread }[]
+---@field private desks rille.sockets.Attendant[]
 ---@field private sweepers rille.Process[]
 ---@field private folder? string
 local Server = {}
 Server.__index = Server
 
 Server.MOST_SHARDS = 64
-
-local START_SECONDS = 60
 
 --- Its input ends when this process does, however that comes about.
 local SWEEP = [[trap '' TERM; read -r _; rm -f -- "$1" "$1"-*; rmdir -- "$2"]]
@@ -38,29 +35,14 @@ function Server:sweep(socket)
     { stdin = "pipe", stdout = "null", stderr = "null", grace = 1 }))
 end
 
-local function stop(desk)
-  if desk.thread then
-    desk.link:send("close")
-    desk.thread:join()
-    desk.link:close()
-    desk.thread = nil
-  end
-end
-
 --- Starts the manager or a shard, and gives its tcp address.
 ---@private
 function Server:start(settings)
-  local link, name = protocol.socket("pair"), protocol.inproc_address()
-  assert(link:connect(name))
-  local started = thread.start(require("rille.home"), "rille.dock.desk", name)
-  -- Made last, so finalised first: the thread's own finaliser waits for it to end.
-  table.insert(self.desks, setmetatable({ link = link, thread = started }, { __gc = stop }))
-  link:send(table.unpack(wire.encode(settings)))
-  local answer = protocol.await(link, START_SECONDS) or { "failed", "the dock did not start" }
-  if answer[1] ~= "listening" then
-    errors.fail("%s", answer[2])
-  end
-  return settings.tcp and answer[2]
+  local desk = Attendant.start("rille.dock.desk")
+  table.insert(self.desks, desk)
+  desk.link:send(table.unpack(wire.encode(settings)))
+  local tcp = desk:answer()
+  return settings.tcp and tcp
 end
 
 ---@private
@@ -69,7 +51,7 @@ function Server:listen(options)
   local host, port, lock
   if options.tcp then
     host, port = address.parse_tcp(options.tcp, "--dock-tcp")
-    lock = require("rille.attach.guard").lock(keys.read_list(options.keys))
+    lock = require("rille.sockets.guard").lock(keys.read_list(options.keys))
     if port + (options.shards or 1) > 65535 then
       errors.usage("--dock-tcp: each shard takes a further port, and there is none past 65535")
     end
@@ -118,7 +100,7 @@ end
 --- Ends the threads, and removes the sockets. It may be called again.
 function Server:close()
   for _, desk in ipairs(self.desks) do
-    stop(desk)
+    desk:stop()
   end
   if self.folder then
     address.remove(self.folder, "dock")

@@ -4,8 +4,8 @@ local json = require("rille.json")
 local private = require("rille.host.private")
 local zmq = require("rille.host.zmq")
 
---- CURVE keys, for attaching over tcp. People see them as 64 hexadecimal digits.
----@class rille.attach.keys
+--- CURVE keys, for tcp. People see them as 64 hexadecimal digits.
+---@class rille.sockets.keys
 local M = {}
 
 local FORMAT = 1
@@ -80,7 +80,7 @@ end
 --- What a client needs for tcp.
 ---@param path string The file of its secret key.
 ---@param job_key string In digits.
----@return rille.attach.ClientKeys
+---@return rille.sockets.ClientKeys
 function M.for_client(path, job_key)
   local job = M.decode(job_key) or errors.usage("--job-key must be 64 hexadecimal digits")
   local public, secret = M.read_pair(path)

@@ -1,12 +1,12 @@
 local errors = require("rille.errors")
-local protocol = require("rille.attach.protocol")
+local sockets = require("rille.sockets")
 local system = require("rille.host.system")
 local zmq = require("rille.host.zmq")
 
----@alias rille.attach.ClientKeys { job: string, public: string, secret: string }
+---@alias rille.sockets.ClientKeys { job: string, public: string, secret: string }
 
 --- A client's socket, which knows whether it was let in and when it is cut.
----@class rille.attach.Line
+---@class rille.sockets.Line
 ---@field socket rille.Socket
 ---@field private events rille.Socket
 ---@field private was_cut? boolean
@@ -45,19 +45,19 @@ end
 --- Connects, and waits until it is let in.
 ---@param endpoint string
 ---@param name string Names the job in messages.
----@param keys? rille.attach.ClientKeys For tcp.
+---@param keys? rille.sockets.ClientKeys For tcp.
 ---@param keys_flag string What lists the keys that the job admits.
----@return rille.attach.Line
+---@return rille.sockets.Line
 function Line.open(endpoint, name, keys, keys_flag)
-  local events = protocol.socket("pair") -- first, so that it outlives the socket that it hears
-  local socket = protocol.socket("dealer")
+  local events = sockets.open("pair") -- first, so that it outlives the socket that it hears
+  local socket = sockets.open("dealer")
   if keys then
-    protocol.keep_alive(socket)
+    sockets.keep_alive(socket)
     socket:set("server_key", keys.job)
     socket:set("public_key", keys.public)
     socket:set("secret_key", keys.secret)
   end
-  local monitor = protocol.inproc_address()
+  local monitor = sockets.inproc_address()
   assert(socket:monitor(monitor) and events:connect(monitor))
   local connected, cause = socket:connect(endpoint)
   if not connected then

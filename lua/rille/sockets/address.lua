@@ -1,16 +1,16 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local keys = require("rille.attach.keys")
+local keys = require("rille.sockets.keys")
 local private = require("rille.host.private")
 local system = require("rille.host.system")
 
 --- Where a job listens: attach.json in its folder, and the private folder of its socket. Another
 --- `service` than attach has the same under its own name.
----@class rille.attach.address
+---@class rille.sockets.address
 local M = {}
 
----@class rille.attach.Address
+---@class rille.sockets.Address
 ---@field format? integer
 ---@field folder? string The run's, which tells it from a copy.
 ---@field socket? string The path of the ipc socket.
@@ -73,7 +73,7 @@ end
 
 --- Records a job's address.
 ---@param folder string
----@param address rille.attach.Address
+---@param address rille.sockets.Address
 ---@param service? string
 function M.write(folder, address, service)
   address.format, address.folder = FORMAT, fs.absolute(folder)
@@ -108,7 +108,7 @@ end
 --- The address of the job in a folder. One that is only starting gets a moment.
 ---@param folder string
 ---@param service? string
----@return rille.attach.Address
+---@return rille.sockets.Address
 function M.find(folder, service)
   local deadline = system.now() + START_SECONDS
   while not fs.exists(record_path(folder, service)) do
@@ -126,7 +126,7 @@ function M.find(folder, service)
 end
 
 --- The ipc endpoint of an address, once it is sure that only this user could have put it there.
----@param address rille.attach.Address
+---@param address rille.sockets.Address
 ---@param name string Of the run, for messages.
 ---@return string
 function M.ipc(address, name)
@@ -145,7 +145,7 @@ end
 ---@param name string A run's folder, ipc://PATH or tcp://ADDRESS:PORT.
 ---@param options { key?: string, job_key?: string }
 ---@param service? string
----@return string endpoint, rille.attach.ClientKeys? keys
+---@return string endpoint, rille.sockets.ClientKeys? keys
 function M.resolve(name, options, service)
   local found = name:find("^tcp://") and { tcp = name }
     or name:find("^ipc://") and { socket = name:sub(7) } or M.find(name, service)
