@@ -54,7 +54,7 @@ end
 local function shipped_features()
   local shipped = {}
   for _, feature in ipairs(feature_files.discover()) do
-    shipped[#shipped + 1] = feature.path:find(home, 1, true) == 1 and feature or nil
+    shipped[#shipped + 1] = feature_files.is_shipped(feature.path) and feature or nil
   end
   return shipped
 end

@@ -16,9 +16,9 @@ for _, name in ipairs(names) do
     facts[#facts + 1] = machine.processor()
     facts[#facts + 1] = device.instruction_set()
     facts[#facts + 1] = ("%d threads"):format(device.threads())
-    facts[#facts + 1] = total and machine.gibibytes(total)
+    facts[#facts + 1] = total and machine.size(total)
   else
-    facts = { device.facts(name).model, machine.gibibytes(device.facts(name).memory) }
+    facts = { device.facts(name).model, machine.size(device.facts(name).memory) }
   end
   print(("%-7s %s"):format(name, table.concat(facts, ", ")))
 end

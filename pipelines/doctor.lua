@@ -47,7 +47,7 @@ local function memory()
     return "unknown"
   end
   local found = ("%s free of %s: enough to train fewer than %.0fM parameters"):format(
-    machine.gibibytes(available), machine.gibibytes(total),
+    machine.size(available), machine.size(total),
     available / TRAINING_BYTES_A_PARAMETER / 1e6)
   return found,
     available < 4 * GIB and "a 135M model wants about 4 GiB; free some, or raise the job's limit"
@@ -73,7 +73,7 @@ local function room(folder, least, remedy)
   end
   local disk = assert(host.disk(existing))
   local is_usable = disk.is_writable and fs.is_folder(existing)
-  return ("%s: %s free"):format(folder, machine.gibibytes(disk.free)),
+  return ("%s: %s free"):format(folder, machine.size(disk.free)),
     not is_usable and ("%s is no folder that can be written; %s"):format(existing, remedy)
     or disk.free < least and ("that is little; make room, or %s"):format(remedy)
 end

@@ -1,11 +1,9 @@
 return rille.feature({
   name = "freeze-vision",
   summary = "Leaves the vision tower as it is, so that it needs no gradients or moments",
+  serves = "training",
   live = false,
   known_as = { verl = "actor_rollout_ref.actor.freeze_vision_tower" },
-  validate = function(config)
-    return config.steps == nil and "this command trains nothing" or nil
-  end,
   costs = {
     changes_results = true,
     work = function(work)

@@ -38,6 +38,7 @@ end
 return rille.feature({
   name = "lora",
   summary = "Trains low-rank adapters in place of the weights (arXiv:2106.09685)",
+  serves = "training",
   live = false,
   known_as = { trl = "use_peft" },
   is_needed = function(config)
@@ -57,8 +58,8 @@ return rille.feature({
     lora_base_dtype = { default = "stored", choices = { "stored", "bf16", "f32" },
       help = "Of the frozen matrices: stored is bf16 if the files are, which loses nothing" },
   },
-  validate = function(config)
-    return config.steps == nil
+  pre_validate = function(config)
+    return config.model and not config.steps
       and "this command trains nothing; to use an adapter, give its folder as --model" or nil
   end,
   costs = {

@@ -17,6 +17,7 @@ end
 return rille.feature({
   name = "offload",
   summary = "Moves the optimiser's state and idle weights off the device during the rollout",
+  serves = "rollouts",
   live = false,
   known_as = { verl = "actor_rollout_ref.actor.fsdp_config.optimizer_offload",
     mindspeed = "generate_config.offload_train_optimizer" },
@@ -29,9 +30,6 @@ return rille.feature({
         mindspeed = "generate_config.offload_train_param" } },
   },
   validate = function(config)
-    if config.updates_per_rollout == nil then
-      return "this command has no rollouts between updates"
-    end
     return config.offload_param and config.shard_parameters
       and "--shard-parameters moves the weights itself; give --no-offload-param" or nil
   end,

@@ -2,6 +2,13 @@
 -- runs the same ops on the same bits, so the gradient does not change.
 
 local LEAN = { keeps_tensors = false, replayable = true }
+local ALL = math.maxinteger
+
+--- How many of a rank's first layers are computed again whole.
+local function whole_layers(config)
+  return config.recompute_granularity ~= "full" and 0
+    or config.recompute_method == "block" and config.recompute_num_layers or ALL
+end
 
 local function patch_layers(hooks, config)
   local recompute, size = rille.autograd.recompute, config.recompute_num_layers
@@ -26,6 +33,7 @@ end
 return rille.feature({
   name = "recompute",
   summary = "Computes activations again in the backward pass, in place of keeping them",
+  serves = "training",
   known_as = { trl = "gradient_checkpointing",
     verl = "actor_rollout_ref.model.enable_gradient_checkpointing" },
   saves_memory = { "passes" },
@@ -36,9 +44,14 @@ return rille.feature({
       help = "uniform keeps one input for every N layers; block recomputes only the first N" },
     recompute_num_layers = { type = "integer", default = 1, min = 1, help = "That N" },
   },
+  pre_validate = function(config)
+    config.recomputed_layers = whole_layers(config) -- for the features that go on after them
+  end,
   validate = function(config)
-    if config.steps == nil then
-      return "this command trains nothing"
+    if config.recomputed_layers == ALL
+      and (config.recompute_norm or config.recompute_activation_function) then
+      return "it keeps nothing inside any layer for --recompute-norm or "
+        .. "--recompute-activation-function to drop; give it --recompute-method block"
     end
     return config.recompute_granularity == "selective"
       and (config.recompute_method ~= "uniform" or config.recompute_num_layers ~= 1)
@@ -47,14 +60,13 @@ return rille.feature({
   costs = {
     work = function(work, config)
       local layers = #work.models[1].outline.layers
-      work.forward_passes = work.forward_passes
-        + math.min(require("rille.memory.layers").recomputed(config), layers) / layers
+      work.forward_passes = work.forward_passes + math.min(whole_layers(config), layers) / layers
     end,
     layer = function(kept, place, config)
       local is_uniform = config.recompute_method == "uniform"
       if config.recompute_granularity == "selective" then
         kept.attended = 0
-      elseif place <= require("rille.memory.layers").recomputed(config) then
+      elseif place <= whole_layers(config) then
         kept.together = is_uniform and config.recompute_num_layers or 1
         kept.input, kept.norms, kept.attention = kept.input / kept.together, 0, 0
         kept.attended, kept.mlp, kept.activated = 0, 0, 0

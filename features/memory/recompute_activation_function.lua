@@ -1,8 +1,16 @@
 -- The matmul after a feed-forward block's activation needs its output, for the weight's gradient.
 -- That output is dropped, and made again from the activation's inputs just before it is needed.
+local OPS = { "swiglu", "geglu", "gelu", "sigmoid", "tanh", "erf" }
+
+local function covers(place, config)
+  local after = place - (config.recomputed_layers or 0)
+  return after > 0 and after <= (config.recompute_activation_function_num_layers or after)
+end
+
 return rille.feature({
   name = "recompute-activation-function",
   summary = "Computes the output of each activation function again in the backward pass",
+  serves = "training",
   needs_language_model = true,
   known_as = { mindspeed = "megatron_training.recompute_activation_function" },
   saves_memory = { "passes" },
@@ -11,25 +19,15 @@ return rille.feature({
       help = "In only this many layers, after those that --recompute takes whole",
       known_as = { mindspeed = "megatron_training.recompute_activation_function_num_layers" } },
   },
-  validate = function(config)
-    return config.steps == nil and "this command trains nothing"
-      or require("rille.memory.layers").recomputed(config) == math.huge
-      and "--recompute keeps nothing inside any layer; give it --recompute-method block" or nil
-  end,
   costs = {
     layer = function(kept, place, config)
-      local count = config.recompute_activation_function_num_layers
-      if place <= require("rille.memory.layers").recomputed(config) + (count or math.huge) then
-        kept.activated = 0
-      end
+      kept.activated = covers(place, config) and 0 or kept.activated
     end,
   },
   patch = function(hooks, config)
-    local layers = require("rille.memory.layers")
-    layers.check_count(hooks, config, "recompute_activation_function_num_layers")
-    require("rille.memory.rebuild").patch(hooks, {
-      ops = { "swiglu", "geglu", "gelu", "sigmoid", "tanh", "erf" },
-      follows = true, skipped = layers.recomputed(config),
-      count = config.recompute_activation_function_num_layers })
+    require("rille.memory.layers").check_count(hooks, config,
+      "recompute_activation_function_num_layers")
+    require("rille.memory.rebuild").patch(hooks, { ops = OPS, follows = true,
+      covers = function(place) return covers(place, config) end })
   end,
 })

@@ -75,6 +75,7 @@ end
 return rille.feature({
   name = "swap-attention",
   summary = "Keeps attention's activations off the device until the backward pass needs them",
+  serves = "training",
   needs_language_model = true,
   known_as = { mindspeed = "megatron_training.swap_attention" },
   saves_memory = { "passes" },
@@ -85,9 +86,6 @@ return rille.feature({
     recompute_mlp_layers = { type = "integer", default = 0, min = 0,
       help = "Also computes the feed-forward block of the first N layers again" },
   },
-  validate = function(config)
-    return config.steps == nil and "this command trains nothing" or nil
-  end,
   costs = {
     layer = function(kept, place, config)
       local is_swapped, norm = {}, kept.norms / 2

@@ -6,6 +6,7 @@ local LEAN = { keeps_tensors = false }
 return rille.feature({
   name = "swap-optimizer",
   summary = "Keeps the optimiser's state off the device, and streams it through each update",
+  serves = "training",
   live = false,
   known_as = { mindspeed = "megatron_training.swap_optimizer" },
   saves_memory = { "weights", "sampling", "passes" },
@@ -15,9 +16,6 @@ return rille.feature({
       help = "The chunks of an update: more are smaller, down to one weight's state",
       known_as = { mindspeed = "megatron_training.swap_optimizer_times" } },
   },
-  validate = function(config)
-    return config.steps == nil and "this command trains nothing" or nil
-  end,
   costs = {
     memory = function(parts, work, config)
       local all, largest = require("rille.planner.work").trained(work)

@@ -27,6 +27,7 @@ end
 return rille.feature({
   name = "async-log-allreduce",
   summary = "Combines the ranks' logged figures while the optimiser steps",
+  on_workers = false,
   patch = function(hooks)
     local meeting = require("rille.ranks.meeting")
 

@@ -88,6 +88,7 @@ end
 return rille.feature({
   name = "context-parallelism",
   summary = "Divides each sequence's tokens, and so its activations, among ranks",
+  on_workers = false,
   needs_language_model = true,
   live = false,
   is_needed = function(config)

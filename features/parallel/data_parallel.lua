@@ -165,6 +165,7 @@ end
 return rille.feature({
   name = "data-parallel",
   summary = "Shares each step's samples among the ranks, and sums their gradients",
+  on_workers = false,
   live = false,
   is_needed = function(config)
     return (config.ranks or 1) > 1, "the run has one rank"

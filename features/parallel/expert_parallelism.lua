@@ -95,6 +95,7 @@ end
 return rille.feature({
   name = "expert-parallelism",
   summary = "Divides each layer's experts among ranks, and sends the tokens to them",
+  on_workers = false,
   needs_language_model = true,
   live = false,
   is_needed = function(config)

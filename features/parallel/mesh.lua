@@ -88,6 +88,7 @@ end
 return rille.feature({
   name = "mesh",
   summary = "Divides models among the ranks, along the axes whose degrees are above 1",
+  on_workers = false,
   live = false,
   conflicts = { "graph-capture", "shard-parameters" },
   is_needed = function(config)

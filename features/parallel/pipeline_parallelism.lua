@@ -73,6 +73,7 @@ end
 return rille.feature({
   name = "pipeline-parallelism",
   summary = "Divides the layers among ranks, through which micro-batches flow",
+  on_workers = false,
   needs_language_model = true,
   live = false,
   is_needed = function(config)

@@ -149,6 +149,7 @@ end
 return rille.feature({
   name = "preflight",
   summary = "Checks every rank's files, device, speed and links before the model is loaded",
+  on_workers = false,
   live = false,
   validate = function(config)
     return (config.ranks or 1) < 2 and not config.hostfile

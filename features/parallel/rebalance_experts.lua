@@ -74,6 +74,8 @@ end
 return rille.feature({
   name = "rebalance-experts",
   summary = "Moves experts between ranks during a run, so that their loads are even",
+  serves = "training",
+  on_workers = false,
   needs_language_model = true,
   conflicts = { "shard-optimizer" },
   is_needed = function(config)
@@ -87,9 +89,6 @@ return rille.feature({
     expert_groups = { type = "integer", default = 1, min = 1,
       help = "Runs of experts that each stay on one host, if --expert-nodes divides this" },
   },
-  validate = function(config)
-    return config.steps == nil and "it serves only trainers" or nil
-  end,
   state = { loads = {}, maps = {} },
   patch = function(hooks, config, state)
     local loads = require("rille.eplb.loads")

@@ -23,6 +23,8 @@ end
 return rille.feature({
   name = "resharding",
   summary = "Samples from a copy of the policy in another layout",
+  serves = "rollouts",
+  on_workers = false,
   live = false,
   is_needed = function(config)
     return config.rollout_tensor_parallel or config.rollout_pipeline_parallel
@@ -36,9 +38,6 @@ return rille.feature({
     rollout_expert_parallel = degree("expert", "infer_expert_parallel_size",
       "expert_parallel_size"),
   },
-  validate = function(config)
-    return config.prompts_per_step == nil and "it serves only trainers that sample" or nil
-  end,
   costs = {
     memory = function(parts, work)
       parts:add("resharded weights", copied_bytes(work), "sampling")

@@ -194,6 +194,7 @@ end
 return rille.feature({
   name = "shard-optimizer",
   summary = "Keeps each parameter's moments and summed gradient on one rank only",
+  on_workers = false,
   live = false,
   known_as = { mindspeed = "megatron_training.use_distributed_optimizer" },
   is_needed = function(config)

@@ -24,6 +24,7 @@ end
 return rille.feature({
   name = "shard-parameters",
   summary = "Keeps each weight on one rank only, as well as its gradient and moments",
+  on_workers = false,
   live = false,
   known_as = { trl = "fsdp",
     verl = { "actor_rollout_ref.actor.strategy", fsdp = true, fsdp2 = true } },

@@ -17,6 +17,7 @@ end
 return rille.feature({
   name = "stragglers",
   summary = "Names a rank that keeps the others waiting",
+  on_workers = false,
   options = {
     straggler_share = { type = "number", default = 0.2, above = 0, max = 1,
       help = "The part of a step for which the others must wait" },

@@ -33,6 +33,7 @@ end
 return rille.feature({
   name = "tensor-parallelism",
   summary = "Divides each layer's heads and columns, and the vocabulary, among ranks",
+  on_workers = false,
   needs_language_model = true,
   live = false,
   is_needed = function(config)

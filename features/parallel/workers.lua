@@ -56,8 +56,7 @@ local function validate(config)
   if config.dock_tcp then -- now, since the dock opens only once the model is loaded
     require("rille.sockets.address").parse_tcp(config.dock_tcp, "--dock-tcp")
   end
-  return not config.prompts_per_step and "it serves only trainers that sample"
-    or roles.reference and config.kl_coef == 0 and "without --kl-coef there is no reference"
+  return roles.reference and config.kl_coef == 0 and "without --kl-coef there is no reference"
     or roles.critic and not config.critic_lr and "only rille ppo has a critic"
     or roles.vision and not config.freeze_vision and "a vision worker needs --freeze-vision"
     or roles.rollout and (config.rollout_tensor_parallel or config.rollout_pipeline_parallel
@@ -158,6 +157,8 @@ end
 return rille.feature({
   name = "workers",
   summary = "Gives roles to separate workers; --rollout-workers N or --separate switches it on",
+  serves = "rollouts",
+  on_workers = false,
   live = false,
   options = OPTIONS,
   is_needed = function(config)

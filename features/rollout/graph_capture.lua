@@ -188,12 +188,11 @@ end
 return rille.feature({
   name = "graph-capture",
   summary = "Records the decode step on a GPU, and replays it with one launch",
+  serves = "sampling",
   known_as = { verl = { "actor_rollout_ref.rollout.enforce_eager", ["false"] = true } },
   validate = function(config)
     local is_open, facts = pcall(rille.device.facts, config.device)
-    if config.max_new_tokens == nil and config.steps == nil then
-      return "--graph-capture changes only sampling, and this command does none"
-    elseif is_open and not facts.has_graphs then
+    if is_open and not facts.has_graphs then
       return ("--graph-capture needs a device that records graphs, such as --device cuda, not %s")
         :format(config.device or rille.device.current())
     end

@@ -90,15 +90,13 @@ end
 return rille.feature({
   name = "partial-rollout",
   summary = "Pauses long samples, and lets them go on in later steps",
+  serves = "rollouts",
   known_as = { mindspeed = { "rl_config.partial_rollout_max_split", ["1"] = false } },
   options = {
     partial_rollout_parts = { type = "integer", default = 2, min = 1, max = 1000,
       help = "A round draws at most --max-new-tokens / N tokens of a sample",
       known_as = { mindspeed = "rl_config.partial_rollout_max_split" } },
   },
-  validate = function(config)
-    return not config.prompts_per_step and "it serves only trainers that sample" or nil
-  end,
   state = { held = {}, serial = 0 },
   patch = function(hooks, config, state)
     patch_rounds(hooks, config, state)

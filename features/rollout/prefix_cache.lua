@@ -41,11 +41,9 @@ end
 return rille.feature({
   name = "prefix-cache",
   summary = "Computes the common start of different prompts once",
+  serves = "sampling",
   known_as = { verl = "actor_rollout_ref.rollout.enable_prefix_caching",
     mindspeed = "generate_config.enable_prefix_caching" },
-  validate = function(config)
-    return config.long_rows and "it changes only sampling, and this command does none" or nil
-  end,
   patch = function(hooks)
     local Cache, cleanup = require("rille.engine.cache"), require("rille.cleanup")
     local shared

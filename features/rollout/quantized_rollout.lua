@@ -4,11 +4,8 @@
 return rille.feature({
   name = "quantized-rollout",
   summary = "Samples with int8 weights",
+  serves = "sampling",
   needs_language_model = true,
-  validate = function(config)
-    return config.max_new_tokens == nil and (config.steps == nil or config.long_rows ~= nil)
-      and "--quantized-rollout changes only sampling, and this command does none" or nil
-  end,
   options = {
     quantize_head = { default = true, help = "Quantises the output matrix too" },
   },

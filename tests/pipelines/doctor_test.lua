@@ -3,7 +3,7 @@ local support = require("tests.support")
 local T = {}
 
 function T.test_devices_lists_the_cpu_as_the_library_sees_it()
-  lu.assertStrMatches(support.succeed({ "devices" }), ("cpu  .*%s, %%d+ threads, [%%d.]+ GiB\n.*")
+  lu.assertStrMatches(support.succeed({ "devices" }), ("cpu  .*%s, %%d+ threads, [%%d.]+ %%uiB\n.*")
     :format(rille.device.instruction_sets()[1]))
 end
 
@@ -13,7 +13,7 @@ function T.test_passes_here_and_shows_no_secret()
   local text = support.succeed({ "doctor" },
     { HF_HUB_CACHE = cache, HF_TOKEN = "secret", HF_ENDPOINT = "http://me:secret@127.0.0.1:9" })
   lu.assertStrContains(text, "ok    device cpu        a linear layer and its gradient are exact")
-  lu.assertStrContains(text, "GiB free, models: 1\n")
+  lu.assertStrContains(text, "iB free, models: 1\n")
   lu.assertStrContains(text, "with a token")
   lu.assertNotStrContains(text, "secret")
 end

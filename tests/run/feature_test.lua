@@ -79,6 +79,18 @@ function T.test_requires_and_conflicts()
   lu.assertStrContains(select(2, tool("--first", "--second")), "warning")
 end
 
+function T.test_a_feature_is_refused_by_a_command_that_it_does_not_serve()
+  install("trains", "serves = 'training'")
+  install("samples", "serves = 'sampling'")
+  install("rolls", "serves = 'rollouts'")
+  refused("trains: this command trains nothing", "--trains")
+  refused("samples: it changes only sampling", "--samples")
+  refused("rolls: it serves only trainers that sample", "--rolls")
+  lu.assertEquals(launch({ "features", "--trains", "--samples", "--lora" }).code, 0)
+  support.refuse({ "features", "--feature", runs.feature("odd", "serves = 'tea'") }, 1,
+    "rollouts or sampling or training, not tea")
+end
+
 function T.test_a_setting_of_a_feature_that_is_off_is_refused()
   install("clip", "summary = 'Clips', adds_choices = { mode = { 'b' } },"
     .. "options = { clip_high = { type = 'number', default = 0.28, help = 'Upper range' } }")

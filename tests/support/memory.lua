@@ -35,6 +35,9 @@ function M.patched(settings, run)
   end
   local before = hooks.snapshot()
   for _, name in ipairs(names) do
+    if M.declaration(name).pre_validate then
+      M.declaration(name).pre_validate(config)
+    end
     hooks.apply(name, function(patcher)
       patcher.run = run
       M.declaration(name).patch(patcher, config, {})

@@ -23,14 +23,4 @@ function M.check_count(hooks, config, option)
   end, { keeps_tensors = false })
 end
 
---- How many of a rank's first layers are recomputed whole, as the options say.
----@param config table
----@return number
-function M.recomputed(config)
-  if not config.recompute or config.recompute_granularity ~= "full" then
-    return 0
-  end
-  return config.recompute_method == "block" and config.recompute_num_layers or math.huge
-end
-
 return M

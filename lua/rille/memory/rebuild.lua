@@ -124,16 +124,15 @@ local LEAN = { keeps_tensors = false, replayable = true }
 
 --- Patches so that some layers keep no result of some ops.
 ---@param hooks rille.Patcher
----@param how { ops: string[], follows?: boolean, skipped?: integer, count?: integer } `follows`
---- takes in the products and shifts of those results. Of the layers that follow each other on a
---- rank, `count` are chosen after the first `skipped`; by default, all.
+---@param how { ops: string[], follows?: boolean, covers?: fun(place: integer): boolean } `follows`
+--- takes in the products and shifts of those results. `covers` chooses among the layers that follow
+--- each other on a rank; by default, all are chosen.
 function M.patch(hooks, how)
   local is_chosen, results = setmetatable({}, { __mode = "k" }), nil
 
   hooks:wrap("model.layers", function(inner, layers, ...)
-    local skipped = how.skipped or 0
     for place, layer in ipairs(layers) do
-      is_chosen[layer] = place > skipped and place - skipped <= (how.count or #layers)
+      is_chosen[layer] = not how.covers or how.covers(place)
     end
     return inner(layers, ...)
   end, LEAN)

@@ -69,18 +69,10 @@ function M.load(name, options)
     "dtype", "divided")) do
     own[key] = value
   end
-  local hub, given = require("rille.hub"), own.adapter
-  local folder = hub.adapter(name, own.offline)
-  if folder and given then
-    errors.fail("%s is an adapter, so it cannot take another; rille export merges it", name)
-  elseif folder then
-    name, own.adapter = peft.base_of(peft.read_config(folder)), folder
-  elseif type(given) == "string" then
-    own.adapter = hub.adapter(given, own.offline)
-      or errors.fail("%s has no adapter_config.json, so it is no adapter", given)
-  end
+  local base, folder = require("rille.models.loading").find_adapter(name, own.adapter, own.offline)
+  own.adapter = folder or own.adapter
   local _ <close> = memory_advice.during("weights")
-  return model_hooks.load(name, own)
+  return model_hooks.load(base, own)
 end
 
 ---@return string

@@ -118,13 +118,29 @@ local function head_of(network)
   return (network.score or network.lm_head or network.model.embed_tokens).weight
 end
 
---- The same, and for an adapter that of the model which it names.
+--- Parts a name into a whole model and the folder of its stored adapter, if it has one.
+---@param name string A model, or an adapter, which names its model.
+---@param adapter? string|table Another adapter's name; anything else is left to the caller.
+---@param offline? boolean
+---@return string model, string? folder
+function M.find_adapter(name, adapter, offline)
+  local hub = require("rille.hub")
+  local folder = hub.adapter(name, offline)
+  if folder and adapter then
+    errors.fail("%s is an adapter, so it cannot take another; rille export merges it", name)
+  elseif folder then
+    return peft.base_of(peft.read_config(folder)), folder
+  end
+  return name, type(adapter) == "string" and (hub.adapter(adapter, offline)
+    or errors.fail("%s has no adapter_config.json, so it is no adapter", adapter)) or nil
+end
+
+--- A model's config; for an adapter, that of the model which it names.
 ---@param name string
 ---@param offline? boolean
 ---@return rille.Config
 function M.base_config_of(name, offline)
-  local adapter = require("rille.hub").adapter(name, offline)
-  return (M.config_of(adapter and peft.base_of(peft.read_config(adapter)) or name, offline))
+  return (M.config_of(M.find_adapter(name, nil, offline), offline))
 end
 
 --- A model without its adapter.

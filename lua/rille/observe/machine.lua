@@ -51,14 +51,7 @@ function M.huge_pages()
   return read("/sys/kernel/mm/transparent_hugepage/enabled"):match("%[(%l+)%]")
 end
 
---- Writes a size for people.
----@param bytes number
----@return string
-function M.gibibytes(bytes)
-  return ("%.1f GiB"):format(bytes / 2 ^ 30)
-end
-
---- The same, for any size, to three digits.
+--- Writes a size for people, to three digits.
 ---@param bytes number
 ---@return string
 function M.size(bytes)

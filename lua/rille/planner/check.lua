@@ -11,17 +11,20 @@ local MARGIN = 1.15
 local SHAPES_MEMORY = { autograd = true, model = true, nn = true, op = true, optim = true,
   train = true }
 
+local function is_rilles(path)
+  return require("rille.run.feature").is_shipped(path)
+    or path:find(require("rille.home") .. "/lua/", 1, true) == 1
+end
+
 --- Tells whether a user's script or feature may save memory in a way that it has not declared.
 local function has_unknown_costs(plan)
-  local home, is_declared = require("rille.home"), {}
+  local is_declared = {}
   for _, feature in ipairs(plan.on) do
     is_declared[feature.name] = feature.costs
   end
   for _, entry in ipairs(hooks.snapshot()) do
     for _, patch in ipairs(is_declared[entry.owner] and {} or entry.patches) do
-      local is_shipped = patch.source:find(home .. "/features/", 1, true) == 1
-        or patch.source:find(home .. "/lua/", 1, true) == 1
-      if not is_shipped and SHAPES_MEMORY[patch.hook:match("^[^.]*")] then
+      if not is_rilles(patch.source) and SHAPES_MEMORY[patch.hook:match("^[^.]*")] then
         return true
       end
     end

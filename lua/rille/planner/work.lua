@@ -1,6 +1,6 @@
 local Cache = require("rille.engine.cache")
 local Mesh = require("rille.parallel.mesh")
-local errors = require("rille.errors")
+local loading = require("rille.models.loading")
 local outline_of = require("rille.planner.outline")
 local shares = require("rille.ranks.shares")
 
@@ -144,7 +144,7 @@ local function count_adapter(work, folder)
   local file <close> = require("rille.safetensors").open(folder .. "/adapter_model.safetensors")
   local policy = work.models[1]
   for _, entry in pairs(file.entries) do
-    policy.adapter = policy.adapter + select(2, shares.shape({ whole = entry.shape, ranges = {} }))
+    policy.adapter = policy.adapter + shares.elements(entry.shape)
   end
   for _, model in ipairs(work.models) do
     if model.name == policy.name then
@@ -176,13 +176,11 @@ function M.new(demand, options, rank, lengths, known)
     work.models[i] = setmetatable(model, { __index = asked })
   end
   if known.adapter == nil then
-    known.adapter = require("rille.hub").adapter(options.adapter or options.model, options.offline)
+    known.adapter = select(2, loading.find_adapter(options.model, options.adapter, options.offline))
       or false
   end
   if known.adapter then
     count_adapter(work, known.adapter)
-  elseif options.adapter then
-    errors.fail("%s has no adapter_config.json, so it is no adapter", options.adapter)
   end
   work.passes = count_passes(work, options.micro_batch_tokens)
   if demand.samples then
@@ -238,8 +236,7 @@ function M.copies(work, model, weight)
     and not (network.lm_head or network.score)
   return degrees.data * degrees.context * degrees.expert * (is_on_two_stages and 2 or 1)
     * (weight.share.is_partial and degrees.tensor or 1)
-    * select(2, shares.shape(weight.share)) / select(2, shares.shape({ whole = weight.share.whole,
-      ranges = {} }))
+    * select(2, shares.shape(weight.share)) / shares.elements(weight.share.whole)
 end
 
 --- The trained elements of all models on the rank, and the most in one weight.

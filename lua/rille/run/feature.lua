@@ -2,7 +2,6 @@ local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local explain = require("rille.explain")
 local fs = require("rille.fs")
-local home = require("rille.home")
 local json = require("rille.json")
 
 --- Declaring features, and finding their files.
@@ -30,6 +29,7 @@ local M = {}
 ---@field state? table First values of `state`, which is checkpointed and outlives a reload.
 ---@field on_workers? boolean False keeps it to the run's own ranks, off its separate workers.
 ---@field costs? rille.Costs What it does to memory and traffic, for `rille plan`.
+---@field serves? "training"|"sampling"|"rollouts" A command that does not do this refuses it.
 ---@field needs_language_model? boolean It looks for parts that only those have.
 ---@field live? boolean False if it cannot be switched, reloaded or set in mid-run.
 ---@field saves_memory? ("weights"|"sampling"|"passes")[] When it leaves more memory free, at some
@@ -44,13 +44,14 @@ local M = {}
 ---@field is_named? boolean It comes from `--feature` or a live change, not from a search.
 local Feature = {}
 
+local SHIPPED = require("rille.home") .. "/features"
+local SERVED = { training = true, sampling = true, rollouts = true }
 local FIELD_TYPES = {
-  on_workers = "boolean",
   name = "string", summary = "string", level = "number", options = "table", adds_choices = "table",
   requires = "table", conflicts = "table", is_needed = "function", pre_validate = "function",
   post_validate = "function", validate = "function", early_patch = "function", patch = "function",
   state = "table", live = "boolean", known_as = "table", saves_memory = "table", costs = "table",
-  needs_language_model = "boolean",
+  needs_language_model = "boolean", on_workers = "boolean", serves = "string",
 }
 local COST_FIELDS = {
   "work", "layer", "memory", "traffic", "sweep", "changes_results", "is_last_resort",
@@ -61,6 +62,13 @@ local COST_FIELDS = {
 ---@return string
 function M.normal_name(name)
   return (name:lower():match("^%s*(.-)%s*$"):gsub("_", "-"))
+end
+
+--- Tells whether a file is one of the features that ship with rille.
+---@param path string
+---@return boolean
+function M.is_shipped(path)
+  return path:find(SHIPPED .. "/", 1, true) == 1
 end
 
 --- Declares a feature. A feature's file returns the result.
@@ -80,6 +88,9 @@ function M.declare(declaration)
     errors.fail("a feature needs a name of letters, digits and dashes, not %q", feature.name)
   elseif feature.level ~= 0 and feature.level ~= 1 and feature.level ~= 2 then
     errors.fail("a feature's level is 0, 1 or 2, not %s", feature.level)
+  elseif feature.serves and not SERVED[feature.serves] then
+    errors.fail("a feature serves %s, not %s", table.concat(json.keys(SERVED), " or "),
+      feature.serves)
   end
   Schema.check_other_names(feature.known_as, "the feature " .. feature.name)
   Schema.check_fields(feature.costs or {}, COST_FIELDS, "a feature's costs")
@@ -159,7 +170,7 @@ end
 --- name, the one in the earlier folder of RILLE_PATH wins.
 ---@return rille.Feature[]
 function M.discover()
-  local known, is_taken = search(home .. "/features", {}, 0), {}
+  local known, is_taken = search(SHIPPED, {}, 0), {}
   for folder in (os.getenv("RILLE_PATH") or ""):gmatch("[^:]+") do
     if not fs.is_folder(folder) then
       require("rille.terminal").warn(("RILLE_PATH names %s, which is no folder"):format(folder))

@@ -1,6 +1,6 @@
 local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
-local home = require("rille.home")
+local is_shipped = require("rille.run.feature").is_shipped
 local json = require("rille.json")
 local option_values = require("rille.options.values")
 local settings = require("rille.options.settings")
@@ -184,8 +184,7 @@ function Plan.new(command, known)
   plan.schema = Schema.new(command.groups, command.spec.defaults)
   for turn = 1, 3 do -- the user's own features have first pick of flags
     for _, feature in ipairs(known) do
-      local is_shipped = feature.path:find(home .. "/features/", 1, true) == 1
-      if turn == (feature.is_named and 1 or is_shipped and 3 or 2) then
+      if turn == (feature.is_named and 1 or is_shipped(feature.path) and 3 or 2) then
         plan:declare(feature)
       end
     end
@@ -232,11 +231,23 @@ function Plan:is_on(name)
     or option_values.is_on(self.values[option.name])
 end
 
+--- Refuses a feature that has nothing to act on in this command.
+---@private
+function Plan:check_use(feature)
+  local serves, name = feature.serves, feature.name
+  if feature.needs_language_model and self.command.spec.has_no_language_model then
+    errors.usage("the feature %s serves only language models", name)
+  elseif serves == "training" and not (self.values.steps or self:calls("run.step_end")) then
+    errors.usage("%s: this command trains nothing", name)
+  elseif serves == "sampling" and not self:calls("engine.generate") then
+    errors.usage("%s: it changes only sampling, and this command does none", name)
+  elseif serves == "rollouts" and not self.values.prompts_per_step then
+    errors.usage("%s: it serves only trainers that sample", name)
+  end
+end
+
 ---@private
 function Plan:check_relations(feature)
-  if feature.needs_language_model and self.command.spec.has_no_language_model then
-    errors.usage("the feature %s serves only language models", feature.name)
-  end
   for _, name in ipairs(feature.requires or {}) do
     if self:is_on(name) == nil then
       errors.usage("%s: %s requires %s, which is no feature or option%s", feature.path,
@@ -292,6 +303,7 @@ function Plan:validate()
   run_check(self.command.spec.check, self.values, "")
   each_feature("post_validate")
   for _, feature in ipairs(self.on) do
+    self:check_use(feature)
     self:check_relations(feature)
   end
   each_feature("validate")

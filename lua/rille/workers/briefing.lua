@@ -1,6 +1,6 @@
 local Schema = require("rille.options.schema")
 local fs = require("rille.fs")
-local home = require("rille.home")
+local is_shipped = require("rille.run.feature").is_shipped
 local json = require("rille.json")
 local settings = require("rille.options.settings")
 local sources = require("rille.workers.sources")
@@ -32,11 +32,9 @@ local M = {}
 --- Options of the launch that hold for its workers too, as do those of their features.
 local OF_ALL_PROCESSES = { offline = true, blocking_launches = true }
 
---- A worker is one process, so how the run's ranks divide their work is nothing to it.
 ---@param feature? rille.Feature
 local function stays_with_run(feature)
-  return feature ~= nil and (feature.on_workers == false
-    or feature.path:find(home .. "/features/parallel/", 1, true) == 1)
+  return feature ~= nil and feature.on_workers == false
 end
 
 --- The options and features that a command began with, before any live change.
@@ -54,8 +52,7 @@ function M.launch_of(command)
     end
   end
   for _, feature in ipairs(plan.on) do
-    local is_users = feature.path:find(home .. "/features/", 1, true) ~= 1
-    launch.features[#launch.features + 1] = (is_users or feature.is_named)
+    launch.features[#launch.features + 1] = (feature.is_named or not is_shipped(feature.path))
       and not stays_with_run(feature) and feature or nil
   end
   launch.options.out, launch.options.feature = nil, nil

@@ -53,6 +53,11 @@ function T.test_a_norm_saves_one_tensor_each_in_the_layers_after_those_recompute
     2 * HIDDEN)
 end
 
+function T.test_a_norm_has_nothing_to_drop_where_all_layers_are_recomputed()
+  require("tests.support").refuse({ "sft", "--model", "M", "--data", "D", "--dry-run",
+    "--recompute", "--recompute-norm" }, 2, "give it --recompute-method block")
+end
+
 -- No language model: composed norms and activations, and draws from the default stream.
 local function pass_of_other_layers(settings)
   local _ <close> = memory.patched(settings)
