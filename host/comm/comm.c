@@ -227,8 +227,8 @@ rille_status rille_comm_fail(rille_comm *comm, const rille_error *err) {
   pthread_mutex_lock(&lock);
   if (!comm->has_failed) {
     comm->failure = *err;
-    comm->has_failed = true;
     rille_comm_leave(comm, comm->failure.message);
+    comm->has_failed = true; /* last, since a call that sees it gives its buffers back */
     if (comm->network != NULL) {
       rille_mpi_abandon();
     }

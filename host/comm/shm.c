@@ -1,10 +1,11 @@
 #include "comm/shm.h"
 
+#include "core/clock.h"
 #include "core/platform.h"
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_AT_ONCE = 4 << 20 };
+enum { MOST_AT_ONCE = 4 << 20, NAP = 100000 /* nanoseconds */ };
 
 static bool offer(rille_channel *channel, const rille_label *label, int64_t total,
                   const void *data) {
@@ -32,6 +33,19 @@ static const char *farewell(rille_channel *channel) {
   return seat->state == RILLE_SEAT_LEFT ? seat->farewell.message : has_ended ? "" : NULL;
 }
 
+/* A peer may have seen this rank present and then stalled, and must not write when it wakes, for
+ * the memory will be reused. Its system call is emptied, or waited for if it may have begun. */
+static void revoke_write(const rille_shm *self) {
+  rille_ring *ring = self->out;
+  for (int thread = ring->writer; thread != 0; thread = ring->writer) {
+    __atomic_store_n(&ring->written.iov_len, 0, __ATOMIC_SEQ_CST);
+    if (!rille_may_be_copying(self->process, thread)) {
+      return;
+    }
+    rille_nap(NAP);
+  }
+}
+
 static void leave(rille_channel *channel, const char *text) {
   const rille_shm *self = (rille_shm *)channel;
   rille_seat *seat = &self->segment->seats[self->own];
@@ -39,28 +53,49 @@ static void leave(rille_channel *channel, const char *text) {
     rille_describe(&seat->farewell, "%s", text);
     seat->state = RILLE_SEAT_LEFT;
   }
+  revoke_write(self);
 }
 
-static bool reach(const rille_shm *self, void *here, void *there, size_t bytes, bool writes) {
+static bool is_peer_present(const rille_shm *self) {
+  return self->segment->seats[self->peer].state != RILLE_SEAT_LEFT;
+}
+
+static bool reach(const rille_shm *self, void *here, const struct iovec *there, size_t bytes,
+                  bool writes) {
 #ifdef __SANITIZE_THREAD__ /* it cannot see what the kernel copies */
   if (self->process == getpid()) {
-    return memcpy(writes ? there : here, writes ? here : there, bytes) != NULL;
+    return memcpy(writes ? there->iov_base : here, writes ? here : there->iov_base, bytes) != NULL;
   }
 #endif
   return rille_copy_with_process(self->process, here, there, bytes, writes);
 }
 
+static bool read_part(const rille_shm *self, void *here, void *there, size_t bytes) {
+  return reach(self, here, &(struct iovec){there, bytes}, bytes, false);
+}
+
+/* It announces the write before it looks at the seat, and a peer that leaves does the reverse, so
+ * one of the two sees the other. */
+static bool write_part(const rille_shm *self, void *here, void *there, size_t bytes) {
+  rille_ring *ring = self->in;
+  ring->written.iov_base = there;
+  __atomic_store_n(&ring->written.iov_len, bytes, __ATOMIC_RELAXED);
+  ring->writer = rille_thread_id();
+  const bool is_written = is_peer_present(self) && reach(self, here, &ring->written, bytes, true);
+  atomic_store_explicit(&ring->writer, 0, memory_order_release);
+  return is_written;
+}
+
 /* A peer that has given up may have reused its memory. */
 static bool copy(rille_channel *channel, void *here, void *there, size_t bytes, bool writes) {
   const rille_shm *self = (rille_shm *)channel;
-  const rille_seat *seat = &self->segment->seats[self->peer];
-  for (size_t done = 0; done < bytes && seat->state != RILLE_SEAT_LEFT; done += MOST_AT_ONCE) {
+  for (size_t done = 0; done < bytes; done += MOST_AT_ONCE) {
     const size_t part = bytes - done < MOST_AT_ONCE ? bytes - done : MOST_AT_ONCE;
-    if (!reach(self, (char *)here + done, (char *)there + done, part, writes)) {
+    if (!(writes ? write_part : read_part)(self, (char *)here + done, (char *)there + done, part)) {
       return false;
     }
   }
-  return seat->state != RILLE_SEAT_LEFT;
+  return is_peer_present(self);
 }
 
 static void close_channel(rille_channel *channel) {
@@ -86,7 +121,7 @@ bool rille_shm_reaches_all(const rille_comm *comm) {
       const rille_seat *seat = &self->segment->seats[self->peer];
       uint64_t token = ~seat->token;
       reaches = self->process > 0 &&
-                reach(self, &token, (void *)seat->token_address, sizeof token, false) &&
+                read_part(self, &token, (void *)seat->token_address, sizeof token) &&
                 token == seat->token;
     }
   }

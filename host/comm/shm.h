@@ -7,6 +7,7 @@
 #ifndef RILLE_COMM_SHM_H
 #define RILLE_COMM_SHM_H
 #include "comm/segment.h"
+#include <sys/uio.h>
 
 enum {
   RILLE_TRAYS = 4,
@@ -17,6 +18,8 @@ enum {
 
 typedef struct rille_ring {
   _Alignas(128) atomic_uint released;
+  atomic_int writer;    /* the receiver's thread that is about to write the sender's memory, or 0 */
+  struct iovec written; /* where; it lies here so that the sender can empty it */
   _Alignas(128) rille_message slots[];
 } rille_ring;
 

@@ -13,7 +13,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <sys/un.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -151,11 +150,33 @@ bool rille_is_own_user(int connection) {
          peer.uid == geteuid();
 }
 
-bool rille_copy_with_process(int process, void *here, void *there, size_t bytes, bool writes) {
+bool rille_copy_with_process(int process, void *here, const struct iovec *there, size_t bytes,
+                             bool writes) {
   const struct iovec local = {here, bytes};
-  const struct iovec remote = {there, bytes};
-  return (writes ? process_vm_writev : process_vm_readv)(process, &local, 1, &remote, 1, 0) ==
+  return (writes ? process_vm_writev : process_vm_readv)(process, &local, 1, there, 1, 0) ==
          (ssize_t)bytes;
+}
+
+int rille_thread_id(void) {
+  static _Thread_local int id;
+  if (id == 0) {
+    id = gettid();
+  }
+  return id;
+}
+
+bool rille_may_be_copying(int process, int thread) {
+  char text[128];
+  snprintf(text, sizeof text, "/proc/%d/task/%d/stat", process, thread);
+  const int file = open(text, O_RDONLY | O_CLOEXEC);
+  if (file < 0) {
+    return false;
+  }
+  const ssize_t size = read(file, text, sizeof text - 1);
+  close(file);
+  text[size > 0 ? size : 0] = '\0';
+  const char *state = strrchr(text, ')'); /* it follows the thread's name */
+  return state != NULL && (strncmp(state, ") R", 3) == 0 || strncmp(state, ") D", 3) == 0);
 }
 
 void rille_describe_host(char *text, size_t size) {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 /** Writes the running program's absolute path into `path`, of PATH_MAX bytes. */
 bool rille_executable_path(char *path);
@@ -31,8 +32,16 @@ int rille_local_socket(const char *name, bool listens);
 /** Whether the other end of such a socket belongs to this process's user. */
 bool rille_is_own_user(int connection);
 
-/** Reads or writes up to 1 GiB of another process's memory. The system may forbid that. */
-bool rille_copy_with_process(int process, void *here, void *there, size_t bytes, bool writes);
+/** Reads or writes up to 1 GiB of another process's memory. The system may forbid that. The kernel
+ *  itself reads `there`, as the copy starts, and the copy fails if that is not `bytes` long. */
+bool rille_copy_with_process(int process, void *here, const struct iovec *there, size_t bytes,
+                             bool writes);
+
+/** The system's number for this thread. */
+int rille_thread_id(void);
+
+/** Whether a thread could be inside such a copy. One that is stopped, asleep or dead is not. */
+bool rille_may_be_copying(int process, int thread);
 
 /** A text that processes share if they have one kernel, host name, network and /dev/shm. */
 void rille_describe_host(char *text, size_t size);
