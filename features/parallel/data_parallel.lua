@@ -6,7 +6,7 @@ local LEAN = { keeps_tensors = false }
 
 local function patch_work(hooks)
   local meeting, sharing = require("rille.ranks.meeting"), require("rille.parallel.sharing")
-  local checks = require("rille.train.checks")
+  local checks = require("rille.rl.checks")
 
   hooks:wrap("rl.rollout", function(inner, prompts)
     if #prompts < sharing.samplers() then

@@ -32,7 +32,7 @@ return rille.feature({
   },
   patch = function(hooks, config)
     hooks:replace("rl.kl", function(batch)
-      local reference = require("rille.train.checks").reference(batch)
+      local reference = require("rille.rl.checks").reference(batch)
       local kl = ESTIMATORS[config.kl_estimator](batch.logprobs - reference)
       return config.kl_times_ratio and kl * rille.hooks.call("rl.ratio", batch) or kl
     end)

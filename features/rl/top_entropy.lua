@@ -7,7 +7,7 @@ local function entropies_of(samples, update)
   for i, sample in ipairs(samples) do
     if update > 1 or sample.stale_tokens or #(sample.entropies or {}) ~= #sample.ids then
       local given = rille.hooks.call("rl.model_pass", samples, "entropy")
-      return require("rille.train.checks").model_pass(given, samples)
+      return require("rille.rl.checks").model_pass(given, samples)
     end
     lists[i] = sample.entropies
   end

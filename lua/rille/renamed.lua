@@ -12,7 +12,6 @@ return {
   ["rille.parallel.moves"] = "rille.ranks.moves",
   ["rille.parallel.parcels"] = "rille.ranks.parcels",
   ["rille.parallel.shares"] = "rille.ranks.shares",
-  ["rille.rl.checks"] = "rille.train.checks",
   ["rille.rl.inputs"] = "rille.inputs",
   ["rille.rl.origin"] = "rille.train.origin",
   ["rille.rl.prompts"] = "rille.inputs.prompts",

@@ -1,5 +1,5 @@
 --- The first half of an RL step: rows to prompts to scored groups with their advantages.
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local metrics = require("rille.rl.metrics")

@@ -1,5 +1,5 @@
 local Prompts = require("rille.inputs.prompts")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local engine_options = require("rille.engine.options")
 local evaluation = require("rille.train.evaluation")
 local grading = require("rille.rl.grading")

@@ -1,5 +1,5 @@
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local data_hooks = require("rille.data.hooks")
 local engine_options = require("rille.engine.options")
 local errors = require("rille.errors")

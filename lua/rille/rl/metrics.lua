@@ -1,5 +1,5 @@
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")
 local tokens = require("rille.train.tokens")

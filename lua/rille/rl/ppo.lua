@@ -1,6 +1,6 @@
 local Totals = require("rille.train.totals")
 local advantage = require("rille.rl.advantage")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local gae = require("rille.rl.gae")

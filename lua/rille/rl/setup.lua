@@ -1,7 +1,7 @@
 --- Gives an RL run what its hooks stand on: its data, reward, policy and prompts.
 local Origin = require("rille.train.origin")
 local Prompts = require("rille.inputs.prompts")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local cursor = require("rille.data.cursor")
 local inputs = require("rille.inputs")
 local rl_hooks = require("rille.rl.hooks")

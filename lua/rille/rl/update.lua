@@ -1,5 +1,5 @@
 local Totals = require("rille.train.totals")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")

@@ -1,6 +1,6 @@
 local Origin = require("rille.train.origin")
 local Weights = require("rille.workers.weights")
-local checks = require("rille.train.checks")
+local checks = require("rille.rl.checks")
 local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local hooks = require("rille.hooks")
