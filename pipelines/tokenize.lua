@@ -3,6 +3,7 @@ local Prompts = require("rille.inputs.prompts")
 local hub = require("rille.hub")
 local inputs = require("rille.inputs")
 local json = require("rille.json")
+local loading = require("rille.models.loading")
 local rille = require("rille")
 local terminal = require("rille.terminal")
 
@@ -14,8 +15,10 @@ local options = rille.command({
 })
 
 local dataset = inputs.dataset(options)
-local folder = hub.resolve(options.model, { offline = options.offline, weights = false })
-local prompts = Prompts.new(dataset, require("rille.text.tokenizer").load(folder), options,
+local name, adapter = loading.find_adapter(options.model, options.adapter, options.offline)
+local folder = hub.resolve(name, { offline = options.offline, weights = false })
+local tokenizer = require("rille.text.tokenizer").load(loading.tokenizer_folder(folder, adapter))
+local prompts = Prompts.new(dataset, tokenizer, options,
   require("rille.models.image_processor").in_folder(folder))
 for index = 1, #dataset do
   terminal.result(json.encode({ prompt_ids = prompts:ids(dataset:row(index)) }))

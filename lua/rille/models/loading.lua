@@ -10,6 +10,7 @@ local nn = require("rille.nn")
 local peft = require("rille.models.peft")
 local score_head = require("rille.models.score_head")
 local shares = require("rille.ranks.shares")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 local terminal = require("rille.terminal")
 
@@ -75,10 +76,17 @@ local function matrix_dtype(name, options)
   return dtype --[[@as rille.Dtype]]
 end
 
---- The tokenizer and the files that go with it. An adapter's own may have another chat template.
+--- Where a model's tokenizer is. An adapter's own may have another chat template.
+---@param folder string
+---@param adapter? string|rille.AdapterSettings
+---@return string folder
+function M.tokenizer_folder(folder, adapter)
+  return type(adapter) == "string" and fs.exists(adapter .. "/tokenizer.json") and adapter or folder
+end
+
+--- The tokenizer and the files that go with it.
 local function texts_of(folder, adapter)
-  local has_own = type(adapter) == "string" and fs.exists(adapter .. "/tokenizer.json")
-  local source = has_own and adapter or folder
+  local source = M.tokenizer_folder(folder, adapter)
   local tokenizer = require("rille.text.tokenizer").load(source)
   local companions = files.read_companions(source)
   companions["generation_config.json"] = files.read_companion(folder, "generation_config.json")
@@ -184,11 +192,7 @@ local function set_trained(model, is_trained)
 end
 
 local function copy_of(model)
-  local copy = setmetatable({}, getmetatable(model))
-  for key, value in pairs(model) do
-    copy[key] = value
-  end
-  return copy
+  return setmetatable(tables.merged(model), getmetatable(model))
 end
 
 --- A model that shares `base`'s weights. Its own are the adapter's, and a score head.

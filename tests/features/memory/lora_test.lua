@@ -31,6 +31,20 @@ function T.test_grpo_trains_and_stores_only_the_adapter_and_resumes()
     "--lora-targets", "all-linear")) == adapter_of(out))
 end
 
+function T.test_tokenize_takes_the_template_of_an_adapter_as_the_other_commands_do()
+  local adapter, data = support.temp_path(), support.temp_file(".jsonl", '{"prompt": "What?"}')
+  rille.load(QWEN, { adapter = { rank = 1, alpha = 1 } }):save(adapter)
+  fs.write(adapter .. "/chat_template.jinja", "So: {{ messages[0].content }}")
+  local function ids_of(...)
+    return json.decode(support.succeed({ "tokenize", "--data", data, ... }), "output").prompt_ids
+  end
+  local wanted = require("rille.text.tokenizer").load(QWEN):encode("So: What?")
+  lu.assertEquals(ids_of("--model", QWEN, "--adapter", adapter), wanted)
+  lu.assertEquals(ids_of("--model", adapter), wanted)
+  os.remove(adapter .. "/tokenizer.json")
+  lu.assertEquals(ids_of("--model", adapter), ids_of("--model", QWEN))
+end
+
 function T.test_ppo_adapts_its_critic_too()
   local out = support.temp_path()
   support.succeed({ "ppo", table.unpack(training.arguments(out, "--lora"), 2) })
