@@ -1,3 +1,4 @@
+local evaluation = require("rille.train.evaluation")
 local fs = require("rille.fs")
 local json = require("rille.json")
 local lu = require("luaunit")
@@ -62,6 +63,14 @@ function T.test_the_best_model_outlasts_worse_ones_and_resuming()
     json.read(out .. "/best/best.json").value)
   local last, replaced = train(out, 5)
   lu.assertTrue(last == 5 and replaced == training.result(out))
+end
+
+function T.test_the_name_of_a_task_or_a_part_does_not_decide_whether_less_is_better()
+  for metric, is_less_better in pairs({ loss = true, mse = true, imputation_mae = true,
+    ["test_loss/weather"] = true, ["mse/weather"] = true, reward = false, ["pass@8"] = false,
+    ["accuracy/hearing_loss"] = false, ["reward/mse"] = false }) do
+    lu.assertEquals(evaluation.is_less_better(metric), is_less_better, metric)
+  end
 end
 
 function T.test_options_that_would_do_nothing_are_refused()

@@ -1,3 +1,4 @@
+local Schema = require("rille.options.schema")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
@@ -5,6 +6,7 @@ local hooks = require("rille.hooks")
 local inputs = require("rille.inputs")
 local json = require("rille.json")
 local suggest = require("rille.suggest")
+local tables = require("rille.tables")
 local terminal = require("rille.terminal")
 
 --- Measures a run's model on held-out rows now and then, and keeps the best one.
@@ -33,6 +35,13 @@ M.options = {
     known_as = { trl = "metric_for_best_model" } },
 }
 
+--- Refuses a `--best-metric` that would decide nothing.
+---@param options table<string, any>
+---@return string? problem
+function M.check_best(options)
+  return options.best_metric and not options.keep_best and "--best-metric needs --keep-best" or nil
+end
+
 --- Refuses any of a group's options that would do nothing, for want of `--eval-data`.
 ---@param options table<string, any>
 ---@param group? rille.OptionGroup By default, this module's.
@@ -41,15 +50,15 @@ function M.check(options, group)
   for _, option in ipairs(options.eval_data and {} or group or M.options) do
     local value = options[option.name]
     if value and value ~= option.default and not (type(value) == "table" and #value == 0) then
-      return ("--%s needs --eval-data"):format((option.name:gsub("_", "-")))
+      return Schema.flag(option.name) .. " needs --eval-data"
     end
   end
-  return options.best_metric and not options.keep_best and "--best-metric needs --keep-best" or nil
+  return M.check_best(options)
 end
 
 --- What a trainer measures.
 ---@class rille.Measure
----@field best_by string The metric that it is judged by. Less is better if that ends in "loss".
+---@field best_by string The metric that it is judged by. See `is_less_better`.
 ---@field open fun(dataset: rille.Dataset): fun(): table<string, any> Checks the held-out rows, and
 --- gives the function that measures the model on them.
 
@@ -59,7 +68,8 @@ local FORMAT, RECORD = 1, "/best.json"
 --- holds it, so the two agree whichever step a run resumes from.
 local function rival_of(candidate, folder)
   local record = fs.exists(folder .. RECORD) and json.read(folder .. RECORD)
-  if record and not (json.is_object(record) and record.format == FORMAT) then
+  if record and not (json.is_object(record) and record.format == FORMAT
+    and type(record.value) == "number") then
     errors.fail("%s is not of format %d, which this rille reads", folder .. RECORD, FORMAT)
   end
   return record and record.metric == candidate.metric and record.data == candidate.data and record
@@ -75,13 +85,21 @@ local function tidy(run_folder)
   fs.remove_tree(run_folder .. "/.best.partial")
 end
 
+--- Tells whether a metric is a loss or an error. What follows a "/" is a task or a reward's part,
+--- whose name says nothing of that.
+---@param metric string
+---@return boolean
+function M.is_less_better(metric)
+  local name = metric:match("^[^/]*")
+  return (name:find("loss$") or name:find("%f[%a]m[as]e$")) ~= nil
+end
+
 ---@param run rille.Run
 local function keep_if_best(run, metric, value, fingerprint)
   local folder, draft = run.folder .. "/best", run.folder .. "/.best.partial"
   local record = json.object({ format = FORMAT, metric = metric, step = run.step, value = value })
   record.data = fingerprint
-  local is_error = metric:find("loss$") or metric:find("%f[%a]m[as]e%f[^%w_]")
-  local rival, sign = rival_of(record, folder), is_error and -1 or 1
+  local rival, sign = rival_of(record, folder), M.is_less_better(metric) and -1 or 1
   if type(value) ~= "number" or value ~= value or rival and sign * value <= sign * rival.value then
     return
   end
@@ -110,10 +128,7 @@ end
 
 --- Reads `--eval-data` as `--data` is read.
 local function open_held_out(options)
-  local own = {}
-  for name, value in pairs(options) do
-    own[name] = value
-  end
+  local own = tables.merged(options)
   own.data, own.limit = options.eval_data, options.eval_limit
   return inputs.dataset(own, "test")
 end

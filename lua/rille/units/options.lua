@@ -235,7 +235,7 @@ local function check(options, pretrains)
     or not pretrains and options.offset + options.max_offset > 0
     and not options.zero_shot_forecasting_new_length
     and "--offset and --max-offset need --zero-shot-forecasting-new-length unify"
-    or options.best_metric and not options.keep_best and "--best-metric needs --keep-best" or nil
+    or evaluation.check_best(options)
 end
 
 --- What `rille.run` takes: a pipeline's own spec, with the shared options and hooks.
