@@ -17,7 +17,7 @@ end
 local function marked(samples)
   local lists = {}
   for i, sample in ipairs(samples) do
-    lists[i] = require("rille.engine.forest").marked_ids(sample)
+    lists[i] = require("rille.engine.image_tokens").marked_ids(sample)
   end
   return lists
 end

@@ -5,7 +5,7 @@ local tensor = require("rille.tensor")
 --- A batch is a forest of token segments. A token sees its segment's ancestors and the earlier
 --- tokens of its segment, so a prompt is computed once for all its samples, with no padding.
 ---@class rille.engine.forest
-local M = { marked_ids = image_tokens.marked_ids }
+local M = {}
 
 --- A segment's share of a batch.
 ---@class rille.Part

@@ -9,6 +9,7 @@ local errors = require("rille.errors")
 local image_tokens = require("rille.engine.image_tokens")
 local memory_advice = require("rille.memory_advice")
 local random = require("rille.random")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 
 --- Text, messages, token ids, or a table with `prompt_ids` whose other fields its group gets too.
@@ -57,8 +58,8 @@ local Rollout = {}
 Rollout.__index = Rollout
 
 function Rollout.new(model, options)
-  local self = { model = model, options = options, stop_ids = {}, is_stop = {}, longest_stop = 0 }
-  table.move(model.stop_ids, 1, #model.stop_ids, 1, self.stop_ids)
+  local self = { model = model, options = options, longest_stop = 0 }
+  self.stop_ids = tables.append({}, model.stop_ids)
   for _, token in ipairs(options.stop_ids) do
     local id = math.tointeger(tonumber(token)) or model.tokenizer:token_id(token)
     if not id or id < 0 or id >= model.vocabulary then
@@ -66,9 +67,7 @@ function Rollout.new(model, options)
     end
     self.stop_ids[#self.stop_ids + 1] = id
   end
-  for _, id in ipairs(self.stop_ids) do
-    self.is_stop[id] = true
-  end
+  self.is_stop = tables.set_of(self.stop_ids)
   for _, text in ipairs(options.stop) do
     self.longest_stop = math.max(self.longest_stop, #text)
   end
@@ -81,9 +80,7 @@ end
 function Rollout:group_for(prompt, place)
   local group = {}
   if type(prompt) == "table" and prompt.prompt_ids then
-    for key, value in pairs(prompt) do
-      group[key] = value
-    end
+    group = tables.merged(prompt)
   elseif type(prompt) == "table" and type(prompt[1]) ~= "table" then
     group.prompt_ids = prompt
   else

@@ -1,6 +1,7 @@
 local data = require("rille.data")
 local device = require("rille.device")
 local errors = require("rille.errors")
+local tables = require("rille.tables")
 local terminal = require("rille.terminal")
 
 --- What most commands take: a model, a device, data and prompts. Each comes with its options.
@@ -110,10 +111,7 @@ function M.model(options, frozen, name, more)
   M.prepare_device(options)
   local how = { offline = options.offline, frozen = frozen, divided = true }
   how.adapter = not name and options.adapter or nil
-  for key, value in pairs(more or {}) do
-    how[key] = value
-  end
-  return require("rille.models").load(name or options.model, how)
+  return require("rille.models").load(name or options.model, tables.merged(how, more))
 end
 
 --- Opens `--data`.

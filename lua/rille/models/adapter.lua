@@ -77,7 +77,6 @@ function Adapter.ends_with(name, ending)
   return ("." .. name):sub(-1 - #ending) == "." .. ending
 end
 
---- The blocks that some endings name, and the endings. Each must name one.
 --- The names of the blocks that some targets pick, and the targets, which are by default all.
 ---@param blocks table<string, rille.Tensor>
 ---@param targets? string[]

@@ -7,7 +7,9 @@ local model_hooks = require("rille.models.hooks")
 local moves = require("rille.ranks.moves")
 local peft = require("rille.models.peft")
 local random = require("rille.random")
+local shapes = require("rille.tensor.shapes")
 local shares = require("rille.ranks.shares")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 
 --- Language models from Hugging Face folders.
@@ -37,11 +39,7 @@ M.Model = Model
 
 --- The options of a call, none of which may be misspelt.
 local function known_options(call, options, ...)
-  for _, key in ipairs(json.keys(options or {})) do
-    if not (" " .. table.concat({ ... }, " ") .. " "):find(" " .. key .. " ", 1, true) then
-      error(("%s has no option %s, only %s"):format(call, key, table.concat({ ... }, ", ")), 0)
-    end
-  end
+  shapes.check_options(call, options, tables.set_of({ ... }))
   return options or {}
 end
 
@@ -64,11 +62,8 @@ end
 ---@param options? rille.LoadOptions
 ---@return rille.Model
 function M.load(name, options)
-  local own = {}
-  for key, value in pairs(known_options("load", options, "offline", "frozen", "head", "adapter",
-    "dtype", "divided")) do
-    own[key] = value
-  end
+  local own = tables.merged(known_options("load", options, "offline", "frozen", "head", "adapter",
+    "dtype", "divided"))
   local base, folder = require("rille.models.loading").find_adapter(name, own.adapter, own.offline)
   own.adapter = folder or own.adapter
   local _ <close> = memory_advice.during("weights")

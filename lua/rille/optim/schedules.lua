@@ -22,7 +22,7 @@ local SHAPES = {
 function M.schedule(name, updates, warmup)
   local shape = SHAPES[name]
   warmup = warmup or 0
-  if not SHAPES[name] then
+  if not shape then
     shapes.fail("there is no schedule %s; choose from %s", name, table.concat(M.names, ", "))
   elseif type(updates) ~= "number" or type(warmup) ~= "number" then
     shapes.fail("schedule: give a name, the number of updates, and perhaps that of warm-up updates")

@@ -2,6 +2,7 @@ local errors = require("rille.errors")
 local json = require("rille.json")
 local option_values = require("rille.options.values")
 local suggest = require("rille.suggest")
+local tables = require("rille.tables")
 
 --- One declaration gives an option's flag, recipe key, checks, help and reference entry.
 ---@class rille.Option
@@ -61,9 +62,8 @@ function Schema.check_fields(declaration, fields, what)
   if type(declaration) ~= "table" then
     errors.fail("%s must be declared by a table, not by a %s", what, type(declaration))
   end
-  local known = " " .. table.concat(fields, " ") .. " "
   for _, key in ipairs(json.keys(declaration)) do
-    if not known:find((" %s "):format(key), 1, true) then
+    if not tables.contains(fields, key) then
       errors.fail("%s has an unknown field %s%s", what, key, suggest(tostring(key), fields))
     end
   end
@@ -104,10 +104,7 @@ function Schema.declare(declaration, name, default)
   end
   Schema.check_fields(declaration, OPTION_FIELDS, "the option " .. name)
   Schema.check_other_names(declaration.known_as, "the option " .. name)
-  local option = {}
-  for field, value in pairs(declaration) do
-    option[field] = value
-  end
+  local option = tables.merged(declaration)
   option.name = Schema.key(name --[[@as string]])
   option.type = option.type or option.default == nil and "string" or type(option.default)
   if not option_values.types[option.type] then
@@ -179,10 +176,8 @@ end
 local function is_known_as(option, name)
   for _, tool in ipairs({ "trl", "verl" }) do
     local names = (option.known_as or {})[tool]
-    for _, other in ipairs(type(names) == "table" and names or { names }) do
-      if other == name then
-        return true
-      end
+    if tables.contains(type(names) == "table" and names or { names }, name) then
+      return true
     end
   end
   return false

@@ -4,6 +4,7 @@ local errors = require("rille.errors")
 local forest = require("rille.engine.forest")
 local metrics = require("rille.rl.metrics")
 local rl_hooks = require("rille.rl.hooks")
+local tables = require("rille.tables")
 local tokens = require("rille.train.tokens")
 
 local MOST_ROUNDS = 1000
@@ -80,7 +81,7 @@ return function(run)
     end
     local groups = ready_groups(run, summary)
     summary:add(groups)
-    kept, wants_more = rl_hooks.select(table.move(groups, 1, #groups, #kept + 1, kept))
+    kept, wants_more = rl_hooks.select(tables.append(kept, groups))
     checks.tables("rl.select", kept, "groups")
   end
   local samples = forest.samples_of(checks.groups("rl.select", kept))

@@ -306,6 +306,4 @@ M.evaluate = hooks.declare("rl.evaluate",
     return groups
   end)
 
-M.reduce, M.update = train_hooks.reduce, train_hooks.update
-
 return M

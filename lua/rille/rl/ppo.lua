@@ -10,6 +10,7 @@ local metrics = require("rille.rl.metrics")
 local rl_hooks = require("rille.rl.hooks")
 local tensor = require("rille.tensor")
 local tokens = require("rille.train.tokens")
+local train = require("rille.train")
 local update = require("rille.rl.update")
 
 --- What PPO adds to an RL step: a KL penalty in the reward, advantages from a critic, and the
@@ -86,7 +87,7 @@ M.critic = hooks.declare("ppo.critic", "-> the critic and its optimiser, which t
   ---@return rille.Model, rille.AdamW
   function()
     local critic = M.load_critic(hooks.run.options, hooks.run.models.policy)
-    return critic, update.optimizer(critic, hooks.run.options)
+    return critic, train.optimizer(critic, hooks.run.options)
   end)
 
 M.update_critic = hooks.declare("ppo.update_critic",

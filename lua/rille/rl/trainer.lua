@@ -10,7 +10,7 @@ local metrics = require("rille.rl.metrics")
 local reward_options = require("rille.rewards.options")
 local setup = require("rille.rl.setup")
 local system = require("rille.host.system")
-local terminal = require("rille.terminal")
+local train = require("rille.train")
 local update = require("rille.rl.update")
 
 --- What the trainers that sample have in common: their options, their loop and their result.
@@ -120,15 +120,14 @@ function M.train(run, learn)
     learn(groups)
     run:log("tokens_per_second", summary.drawn / (system.now() - started))
   end)
-  run.models.policy:save(run.folder .. "/model", { dtype = run.options.export_dtype })
-  terminal.note(("the model is in %s/model"):format(run.folder))
+  train.export(run)
 end
 
 --- GRPO, with whichever features a spec switches on.
 ---@param spec rille.TrainerSpec
 function M.grpo(spec)
   local run = M.open(spec)
-  local optimizer = run:track("optimizer", update.optimizer(run.models.policy, run.options))
+  local optimizer = run:track("optimizer", train.optimizer(run.models.policy, run.options))
   M.train(run, function(groups) update.train(run, optimizer, groups) end)
 end
 

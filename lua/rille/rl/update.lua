@@ -5,6 +5,7 @@ local forest = require("rille.engine.forest")
 local json = require("rille.json")
 local later = require("rille.tensor.later")
 local rl_hooks = require("rille.rl.hooks")
+local tables = require("rille.tables")
 local tokens = require("rille.train.tokens")
 local train = require("rille.train")
 local train_hooks = require("rille.train.hooks")
@@ -14,8 +15,7 @@ local train_hooks = require("rille.train.hooks")
 local M = {}
 
 ---@type rille.OptionGroup
-M.options = { title = train.options.title, table.unpack(train.options) }
-table.move({
+M.options = tables.append(tables.merged(train.options), {
   { name = "updates_per_rollout", type = "integer", default = 1, min = 1, live = true,
     help = "Passes over each rollout; each is one optimiser step, or one for each mini-batch",
     known_as = { trl = "num_iterations", verl = "actor_rollout_ref.actor.ppo_epochs",
@@ -28,9 +28,7 @@ table.move({
     help = "Deals the prompts into mini-batches anew in each pass",
     known_as = { verl = "actor_rollout_ref.actor.shuffle",
       mindspeed = "rl_config.shuffle_mini_batch" } },
-}, 1, 3, #M.options + 1, M.options)
-
-M.optimizer = train.optimizer
+})
 
 --- What one optimiser step learns from.
 ---@class rille.Update
@@ -53,14 +51,6 @@ function M.trained_samples(groups, filter)
   return samples
 end
 
-local function set_of(list)
-  local set = {}
-  for _, entry in ipairs(list) do
-    set[entry] = true
-  end
-  return set
-end
-
 --- The optimiser steps on a rollout. Passes over the same groups share one table.
 ---@param run rille.Run
 ---@param groups rille.Group[]
@@ -68,7 +58,8 @@ end
 ---@param needed rille.Sample[] Those of them that must be computed.
 ---@return rille.Update[]
 function M.plan(run, groups, samples, needed)
-  local counts, is_needed, updates, made = set_of(samples), set_of(needed), {}, {}
+  local counts, is_needed = tables.set_of(samples), tables.set_of(needed)
+  local updates, made = {}, {}
   for i, part in ipairs(checks.tables("rl.updates", rl_hooks.updates(groups), "lists of groups")) do
     if not made[part] then
       local update = { samples = {}, needed = {} }
@@ -148,7 +139,7 @@ end
 
 --- The updates, the samples that need a gradient, and the columns that all their batches have.
 local function prepare(run, groups, samples)
-  local counts, needed = set_of(samples), {}
+  local counts, needed = tables.set_of(samples), {}
   for _, group in ipairs(groups) do
     local is_needed = rl_hooks.needs_gradient(group)
     checks.of_type("rl.needs_gradient", is_needed, "boolean", "true or false")
@@ -172,13 +163,9 @@ end
 
 ---@param update rille.Update
 local function columns_for(update, number, shared)
-  local columns = checks.columns(rl_hooks.update_columns(update.samples, number), update.samples,
+  local own = checks.columns(rl_hooks.update_columns(update.samples, number), update.samples,
     "rl.update_columns")
-  for name, column in pairs(shared) do
-    columns[name] = columns[name] or column
-  end
-  columns.weights = update.weights
-  return columns
+  return tables.merged(shared, own, { weights = update.weights })
 end
 
 --- Groups that are skipped teach nothing, which should come as no surprise.

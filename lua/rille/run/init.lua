@@ -20,7 +20,7 @@ local terminal = require("rille.terminal")
 
 --- A run: a command with a folder, steps, metrics, checkpoints and live changes.
 ---@class rille.run
-local M = {}
+local M = { poll = require("rille.poll") }
 
 ---@class rille.Run
 ---@field options table<string, any> Live changes show in this same table.
@@ -308,16 +308,6 @@ function M.open(spec)
   run.server = folder and require("rille.attach").serve(run)
   run_hooks.open()
   return run
-end
-
---- A safe point for long work: call it every few tens of milliseconds. It lets others look at the
---- run, and raises to give up a step that was interrupted before it changed any heavy object.
---- Without a run it does nothing.
-function M.poll()
-  local run = hooks.run
-  if run then
-    run.driver:poll()
-  end
 end
 
 return M

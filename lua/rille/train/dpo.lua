@@ -3,6 +3,7 @@ local dpo_losses = require("rille.train.dpo_losses")
 local hooks = require("rille.hooks")
 local preferences = require("rille.train.preferences")
 local split = require("rille.train.examples").split
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 local tokens = require("rille.train.tokens")
 local train_hooks = require("rille.train.hooks")
@@ -89,7 +90,7 @@ local function scores_of(run, model, all)
     for _, more in ipairs(train_hooks.forward_passes(micro_batches, function(examples)
       return reply_logprobs(model, examples):to_table()
     end)) do
-      table.move(more, 1, #more, #scores + 1, scores)
+      tables.append(scores, more)
     end
     return scores
   end)

@@ -2,12 +2,15 @@ local Totals = require("rille.train.totals")
 local checks = require("rille.train.checks")
 local device = require("rille.device")
 local errors = require("rille.errors")
+local hooks = require("rille.hooks")
+local json = require("rille.json")
 local later = require("rille.tensor.later")
 local memory_advice = require("rille.memory_advice")
 local optim = require("rille.optim")
 local optim_hooks = require("rille.optim.hooks")
 local schedules = require("rille.optim.schedules")
 local tensor = require("rille.tensor")
+local terminal = require("rille.terminal")
 local train_hooks = require("rille.train.hooks")
 
 --- What every trainer shares: the optimiser, its schedule, and one update from micro-batches.
@@ -75,8 +78,8 @@ end
 ---@param optimizer rille.AdamW
 ---@return rille.Model
 function M.model_of(optimizer)
-  local models = require("rille.hooks").run.models
-  for _, name in ipairs(require("rille.json").keys(models)) do
+  local models = hooks.run.models
+  for _, name in ipairs(json.keys(models)) do
     if models[name].network and models[name]:parameters()[1] == optimizer.parameters[1] then
       return models[name]
     end
@@ -178,6 +181,13 @@ function M.update(run, optimizer, micro_batches, loss_of, settings)
   end)
   result.loss, totals.sums.loss, totals.counts.loss = totals.sums.loss or 0, nil, nil
   return result, totals
+end
+
+--- Writes the policy as the run's result.
+---@param run rille.Run
+function M.export(run)
+  run.models.policy:save(run.folder .. "/model", { dtype = run.options.export_dtype })
+  terminal.note(("the model is in %s/model"):format(run.folder))
 end
 
 return M

@@ -1,5 +1,6 @@
 local autograd = require("rille.autograd")
 local forest = require("rille.engine.forest")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 local train_hooks = require("rille.train.hooks")
 
@@ -76,7 +77,7 @@ function M.compute(samples, budget, pass)
   for _, more in ipairs(train_hooks.forward_passes(forest.split(samples, budget), function(part)
     return M.cut(pass(part), part, {})
   end)) do
-    table.move(more, 1, #more, #lists + 1, lists)
+    tables.append(lists, more)
   end
   return lists
 end

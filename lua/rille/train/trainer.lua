@@ -10,6 +10,7 @@ local examples = require("rille.train.examples")
 local fs = require("rille.fs")
 local inputs = require("rille.inputs")
 local system = require("rille.host.system")
+local tables = require("rille.tables")
 local terminal = require("rille.terminal")
 local train = require("rille.train")
 local train_hooks = require("rille.train.hooks")
@@ -98,7 +99,7 @@ function Trainer.command(objective, spec)
   for _, more in ipairs({ spec.options or {}, { inputs.prompt_options, BATCHES, train.options,
     evaluation.options, inputs.export_options, inputs.device_options,
     require("rille.planner").options } }) do
-    table.move(more, 1, #more, #groups + 1, groups)
+    tables.append(groups, more)
   end
   spec.options = groups
   spec.hooks = { objective.family, "data.rows", "train", "optim", "model", "nn", "autograd", "op" }
@@ -217,10 +218,8 @@ end
 
 --- Takes the steps that are left, and writes the model.
 function Trainer:train()
-  local run = self.run
-  run:loop(function() self:step() end)
-  run.models.policy:save(run.folder .. "/model", { dtype = run.options.export_dtype })
-  terminal.note(("the model is in %s/model"):format(run.folder))
+  self.run:loop(function() self:step() end)
+  train.export(self.run)
 end
 
 return Trainer

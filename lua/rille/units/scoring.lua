@@ -7,6 +7,7 @@ local json = require("rille.json")
 local objectives = require("rille.units.objectives")
 local plots = require("rille.units.plots")
 local random = require("rille.random")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 local train_hooks = require("rille.train.hooks")
 
@@ -55,7 +56,7 @@ function M.anomaly_scores(scored, series)
   for _, some in ipairs(M.judge(scored, split, starts, function(batch, outputs)
     return ((outputs[1] - batch.x) ^ 2):mean(3):to_table()
   end)) do
-    table.move(some, 1, #some, #windows + 1, windows)
+    tables.append(windows, some)
   end
   return anomalies.by_row(windows, starts)
 end
@@ -135,7 +136,7 @@ function M.score(model, data, options)
       totals:add(name, result[name], 1)
       by_task[name .. "/" .. task.key] = #model.tasks > 1 and result[name] or nil
     end
-    table.move(more, 1, #more, #shown + 1, shown)
+    tables.append(shown, more)
   end
   local metrics = totals:means()
   for _, name in ipairs(json.keys(by_task)) do

@@ -209,8 +209,7 @@ end
 function Trainer:train()
   local run = self.run
   run:loop(function() self:step() end)
-  self.model:save(run.folder .. "/model", { dtype = run.options.export_dtype })
-  terminal.note(("the model is in %s/model"):format(run.folder))
+  train.export(run)
   if self.scores and run.step == run.options.steps then
     print(json.encode(self.scores))
   end
