@@ -5,6 +5,7 @@
 # make test-long       runs the slow tests, some of which compare with Python libraries
 # make test-threads    runs those of the collectives under ThreadSanitizer
 # make coverage        says which lines of C and Lua the tests run
+# make fuzz            fuzzes the readers under the sanitizers; TARGETS=NAMES, for SECONDS=600 each
 # make lint            checks the format, types and likely faults of all source
 # make bench           measures speed and memory beside TRL and llama.cpp; bench-alone without them
 # make gpu-bundle      gathers in build/gpu-bundle the libraries that a bare GPU machine lacks
@@ -25,7 +26,7 @@ ifeq ($(MAKELEVEL)$(word 2,$(MAKECMDGOALS)),0)
 MAKEFLAGS += -j$(shell nproc)
 endif
 
-.PHONY: all demo test test-sanitized test-long docs clean
+.PHONY: all demo test test-sanitized test-long fuzz docs clean
 .DELETE_ON_ERROR:
 all: $(RILLE)
 
@@ -47,17 +48,24 @@ test-long: $(RILLE) peer-python
 
 # Those that are about the C and the kernels, which are all that CI has time to sanitize.
 HOST_TESTS = $(filter $(addprefix tests/,autograd/% comm/% cuda/% engine/% kernels/% tensor/% \
-  models/families/% images/% attach/access% data/parquet% repl/init% rl/pytorch% text/tokenizer% \
+  models/families/% fuzz/% images/% attach/access% data/parquet% repl/init% rl/pytorch% text/tokenizer% \
   backends_% device_% fs_% hooks_% http_% json_% process_% random_% safetensors_% yaml_%), \
   $(ALL_TESTS))
 
 # A report exits with a code of its own, so that no test can take it for an expected failure. Up to
 # GCC 13 the leak check can misread the thread-locals of a loaded library, and crash.
-test-sanitized: export ASAN_OPTIONS := exitcode=99:allocator_may_return_null=1:intercept_tls_get_addr=0
-test-sanitized: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
+test-sanitized fuzz: export ASAN_OPTIONS := exitcode=99:allocator_may_return_null=1:intercept_tls_get_addr=0
+test-sanitized fuzz: export UBSAN_OPTIONS := exitcode=99:print_stacktrace=1
+SANITIZED = --no-print-directory BUILD=$(BUILD)/sanitized NVCC= \
+  CFLAGS='-O2 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
 test-sanitized:
-	@$(MAKE) --no-print-directory test BUILD=$(BUILD)/sanitized NVCC= \
-	  CFLAGS='-O2 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all'
+	@$(MAKE) $(SANITIZED) test
+
+TARGETS = $(basename $(notdir $(wildcard tests/fuzz/targets/*.lua)))
+fuzz:
+	@$(MAKE) $(SANITIZED) all
+	@printf '%s\n' $(TARGETS) | xargs -P $(or $(JOBS),$(shell nproc)) -I @ $(BUILD)/sanitized/bin/rille \
+	  tests/fuzz/run.lua @ --seconds $(or $(SECONDS),600) --seed $(or $(SEED),1)
 
 docs: $(RILLE)
 	$(RILLE) make/reference.lua docs
