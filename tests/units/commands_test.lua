@@ -48,6 +48,33 @@ function T.test_one_model_learns_all_four_tasks()
     rille.json.encode(last))
 end
 
+function T.test_a_damaged_model_is_refused_by_the_name_of_what_is_wrong()
+  local source, folder = run_of_all_tasks() .. "/model", support.temp_path()
+  local text, weights = support.read(source .. "/config.json"), weights_of(run_of_all_tasks())
+  local function refuse(message, damage)
+    local record = rille.json.decode(text, "config.json")
+    damage(record, record.tasks)
+    support.write(folder .. "/config.json", rille.json.encode(record))
+    support.raises(message, require("rille.units.model").load, folder)
+  end
+  rille.fs.make_folder(folder)
+  weights["forecast_head.proj_out.bias"] = nil
+  rille.safetensors.write(folder .. "/model.safetensors", weights)
+  refuse("has no forecast_head.proj_out.bias", function() end)
+  refuse("d_model is missing", function(record) record.d_model = nil end)
+  refuse("a multiple of --n-heads", function(record) record.n_heads = 7 end)
+  refuse("lacks the 256 blocks of width 8192", function(record)
+    record.d_model, record.e_layers = 8192, 256
+  end)
+  refuse("a list of tasks", function(record) record.tasks = 5 end)
+  refuse("tasks[0] must be a JSON object", function(_, tasks) tasks[1] = "x" end)
+  refuse("tasks[0].kind", function(_, tasks) tasks[1].kind = "guess" end)
+  refuse("tasks[0].mean", function(_, tasks) tasks[1].mean = { 0 } end)
+  refuse("hides all", function(_, tasks) tasks[2].mask_rate = 2 end)
+  refuse("tasks[2].threshold", function(_, tasks) tasks[3].threshold = "high" end)
+  refuse("tasks[3].classes", function(_, tasks) tasks[4].classes = { "up" } end)
+end
+
 function T.test_predicts_labels_forecasts_gaps_and_anomalies()
   local labels = predict("ramps", ".ts", units.cases({ "down", "Up" }))
   lu.assertEquals({ labels[1][2], labels[2][2], labels[3][2] }, { "label", "down", "Up" })

@@ -1,9 +1,9 @@
 local autograd = require("rille.autograd")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local json = require("rille.json")
 local networks = require("rille.units.network")
 local nn = require("rille.nn")
+local records = require("rille.units.record")
 local safetensors = require("rille.safetensors")
 local shapes = require("rille.tensor.shapes")
 local terminal = require("rille.terminal")
@@ -17,14 +17,7 @@ local terminal = require("rille.terminal")
 local Model = {}
 Model.__index = Model
 
-local FORMAT, CONFIG, WEIGHTS = 1, "/config.json", "/model.safetensors"
-
---- The options that decide the weights' shapes and meaning.
-Model.SIZES = { "d_model", "n_heads", "e_layers", "patch_len", "prompt_num" }
-
---- What prediction needs of a task.
-local STORED = { "key", "kind", "dataset", "features", "seq_len", "pred_len", "enc_in", "num_class",
-  "columns", "classes", "mean", "deviation", "mask_rate", "threshold" }
+local WEIGHTS = "/model.safetensors"
 
 --- A model with fresh weights, on the current device.
 ---@param config rille.units.Config
@@ -56,22 +49,12 @@ end
 ---@param folder string
 ---@param options? { dtype: rille.Dtype? }
 function Model:save(folder, options)
-  local sources, record = {}, json.object({ format = FORMAT, model_type = "units" })
+  local sources = {}
   for i, weight in ipairs(self.weights) do
     sources[i] = { name = weight.name, tensor = weight, dtype = options and options.dtype }
   end
-  for _, name in ipairs({ "shared_tokens", table.unpack(Model.SIZES) }) do
-    record[name] = self.config[name]
-  end
-  record.tasks = {}
-  for i, task in ipairs(self.tasks) do
-    record.tasks[i] = json.object()
-    for _, name in ipairs(STORED) do
-      record.tasks[i][name] = task[name]
-    end
-  end
   safetensors.write(folder .. WEIGHTS, sources)
-  fs.write(folder .. CONFIG, json.encode(record) .. "\n")
+  records.write(folder, self.config, self.tasks)
 end
 
 --- The folder of the model that `path` stands for: itself, a run's result or a checkpoint's.
@@ -83,19 +66,6 @@ function Model.folder_at(path)
       return folder
     end
   end
-end
-
---- What a model's folder says of it; nil if it has only weights.
----@param folder string
----@return table?
-function Model.record_in(folder)
-  local record = fs.exists(folder .. CONFIG) and json.read(folder .. CONFIG) or nil
-  if record and not (json.is_object(record) and record.model_type == "units") then
-    errors.fail("%s is not a UniTS model", folder)
-  elseif record and record.format ~= FORMAT then
-    errors.fail("%s is not of format %d, which this rille reads", folder .. CONFIG, FORMAT)
-  end
-  return record
 end
 
 local function report(names, text)
@@ -127,8 +97,9 @@ end
 --- Takes the weights that a file has, with or without PyTorch's prefix `module.`, and says which
 --- names only one side has.
 ---@param path string A file, or what `folder_at` takes.
+---@param needs_all? boolean Refuses a file that lacks any.
 ---@return table<rille.Tensor, boolean> is_loaded
-function Model:load_weights(path)
+function Model:load_weights(path, needs_all)
   local folder = Model.folder_at(path)
   if not folder and (fs.is_folder(path) or not path:find("%.safetensors$")) then
     local advice = "; docs/units.md has the line that converts a PyTorch checkpoint"
@@ -147,6 +118,8 @@ function Model:load_weights(path)
     elseif entry then
       file:read_into(name, weight)
       is_loaded[weight], is_taken[name] = true, true
+    elseif needs_all then
+      errors.fail("%s has no %s", file.path, weight.name)
     else
       missing[#missing + 1] = weight.name
     end
@@ -157,7 +130,7 @@ function Model:load_weights(path)
   if not next(is_loaded) then
     errors.fail("%s has none of UniTS's weights", file.path)
   end
-  local record = folder and Model.record_in(folder)
+  local record = folder and records.read(folder)
   warn_of_other_names(self.tasks, record and record.tasks or {}, folder)
   report(missing, "not in " .. file.path .. ", and so fresh")
   report(extra, "only in " .. file.path .. ", and so left out")
@@ -167,14 +140,27 @@ end
 --- Takes up what `save` stored in a checkpoint.
 ---@param folder string
 function Model:restore(folder)
-  local stored = assert(Model.record_in(folder)).tasks
+  local stored = (records.read(folder) or errors.fail("%s has no config.json", folder)).tasks
   for i = 1, math.max(#stored, #self.tasks) do
     if (stored[i] or {}).key ~= (self.tasks[i] or {}).key then
       errors.fail("%s was trained on other tasks; start a new run from it with --model", folder)
     end
     self.tasks[i].threshold = stored[i].threshold
   end
-  self:load_weights(folder)
+  self:load_weights(folder, true)
+end
+
+--- Refuses sizes that the weights do not have, before they cost any memory.
+---@param record rille.units.Record
+local function check_sizes(record, folder)
+  local file <close> = safetensors.open(folder .. WEIGHTS)
+  for block = 0, record.e_layers - 1 do
+    local entry = file.entries[("blocks.%d.seq_att_block.proj.weight"):format(block)]
+    if not (entry and shapes.same(entry.shape, { record.d_model, record.d_model })) then
+      errors.fail("%s lacks the %d blocks of width %d that config.json names", file.path,
+        record.e_layers, record.d_model)
+    end
+  end
 end
 
 --- A saved model.
@@ -182,11 +168,12 @@ end
 ---@return rille.units.Model
 function Model.load(path)
   local folder = Model.folder_at(path)
-  local record = folder and Model.record_in(folder)
+  local record = folder and records.read(folder)
     or errors.fail("%s is neither a finished run of rille units nor its model or checkpoint", path)
-  ---@cast record table
+  ---@cast record -nil
+  check_sizes(record, folder)
   local model = Model.new(record, record.tasks)
-  model:load_weights(path)
+  model:load_weights(path, true)
   return model
 end
 

@@ -73,6 +73,38 @@ function M.check_length(task, patch_len)
   end
 end
 
+--- How many of a sample's patches imputation hides.
+---@param patches integer
+---@param rate number
+---@return integer
+function M.hidden_count(patches, rate)
+  return patches - math.floor(patches * (1 - rate) + 1e-9)
+end
+
+--- Fails if a task cannot be cut into patches of this length.
+---@param task rille.units.Task
+---@param patch_len integer
+---@param where string Begins a message.
+function M.check_task(task, patch_len, where)
+  local patches = task.seq_len // patch_len
+  M.check_length(task, patch_len)
+  if task.mask_rate and task.seq_len % patch_len ~= 0 then
+    errors.fail("%s: for imputation, --patch-len %d must divide seq_len", where, patch_len)
+  elseif task.mask_rate and M.hidden_count(patches, task.mask_rate) >= patches then
+    errors.fail("%s: --mask-rate hides all %d of its patches", where, patches)
+  end
+end
+
+--- Refuses sizes that do not go together.
+---@param config table<string, any> As a `rille.units.Config`.
+---@return string? problem
+function M.check_sizes(config)
+  local width = config.d_model
+  return (width % config.n_heads ~= 0 or width % M.CLS_HEADS ~= 0)
+    and ("--d-model must be a multiple of --n-heads and of %d"):format(M.CLS_HEADS)
+    or config.prompt_num >= 2 * width and "--prompt-num must be below twice --d-model" or nil
+end
+
 --- Where a task's tokens of a kind are kept, or would be.
 ---@param network table
 ---@param task rille.units.Task

@@ -1,5 +1,6 @@
 local functional = require("rille.nn.functional")
 local hooks = require("rille.hooks")
+local networks = require("rille.units.network")
 local tensor = require("rille.tensor")
 
 --- What each kind of task draws for a batch, asks of the model and is trained on.
@@ -41,14 +42,6 @@ local function mask(patches, kept, stream)
   return stream and stream:shuffle(marks) or marks
 end
 
---- How many of a sample's patches imputation hides.
----@param patches integer
----@param rate number
----@return integer
-function M.hidden_count(patches, rate)
-  return patches - math.floor(patches * (1 - rate) + 1e-9)
-end
-
 local function scored_variables(task)
   return task.features == "MS" and 1 or task.enc_in
 end
@@ -78,13 +71,13 @@ M.kinds.imputation = {
     local patches = piece.steps // options.patch_len
     piece.hidden = {}
     for i, row in ipairs(piece.rows) do
-      piece.hidden[i] = mask(patches, patches - M.hidden_count(patches, options.mask_rate),
+      piece.hidden[i] = mask(patches, patches - networks.hidden_count(patches, options.mask_rate),
         stream:fork(row))
     end
   end,
   size = function(task, piece)
     local patches = #piece.hidden[1]
-    return all_values(task, piece) * M.hidden_count(patches, task.mask_rate) / patches
+    return all_values(task, piece) * networks.hidden_count(patches, task.mask_rate) / patches
   end,
   predict = function(pass, batch) return pass:reconstruct(batch.x, batch.hidden) end,
   errors = function(_, batch, output)

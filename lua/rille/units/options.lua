@@ -4,6 +4,7 @@ local evaluation = require("rille.train.evaluation")
 local fs = require("rille.fs")
 local inputs = require("rille.inputs")
 local networks = require("rille.units.network")
+local records = require("rille.units.record")
 local train = require("rille.train")
 local yaml = require("rille.yaml")
 
@@ -13,8 +14,9 @@ local M = { LEARNING_RATE = 1e-4 }
 
 local FRESH = { UniTS = { shared_tokens = false }, UniTS_zeroshot = { shared_tokens = true } }
 
-local function size(name, help, most)
-  return { name = name, type = "integer", min = 1, max = most or 8192, help = help }
+local function size(name, help)
+  return { name = name, type = "integer", min = 1, max = records.LARGEST[name] or 8192,
+    help = help }
 end
 
 local function share(name, default, help)
@@ -31,9 +33,9 @@ local MODEL = {
     help = "A name by which --pretrained-weight auto finds runs" },
   size("d_model", "The tokens' width: 512, or as in the model started from, like the next four"),
   size("n_heads", "Heads of attention: 8"),
-  size("e_layers", "Blocks: 2", 256),
+  size("e_layers", "Blocks: 2"),
   size("patch_len", "Steps in a token: 16"),
-  size("prompt_num", "Prompt tokens: 5, or 10 in pre-training", networks.STORED_TOKENS - 1),
+  size("prompt_num", "Prompt tokens: 5, or 10 in pre-training"),
   size("stride", "If given, it must equal --patch-len"),
   { name = "dropout", type = "number", default = 0.1, min = 0, max = 0.99, live = true,
     help = "The share of activations that training drops" },
@@ -176,17 +178,17 @@ end
 local function stored_record(options)
   local source = M.source(options)
   local folder = source and Model.folder_at(source)
-  return folder and Model.record_in(folder)
+  return folder and records.read(folder)
 end
 
 --- The model that the options describe.
 ---@param options table<string, any>
----@param record? table That of the checkpoint, on resuming.
+---@param record? rille.units.Record That of the checkpoint, on resuming.
 ---@return rille.units.Config
 function M.config(options, record)
   local variant = record or stored_record(options) or FRESH[options.model] or FRESH.UniTS
   local config = { shared_tokens = variant.shared_tokens }
-  for _, name in ipairs(Model.SIZES) do
+  for _, name in ipairs(records.SIZES) do
     config[name] = options[name]
   end
   return config
@@ -196,17 +198,14 @@ local function settle_sizes(options, prompts)
   local record = stored_record(options)
   local defaults = record or { d_model = 512, n_heads = 8, e_layers = 2, patch_len = 16,
     prompt_num = prompts }
-  for _, name in ipairs(Model.SIZES) do
+  for _, name in ipairs(records.SIZES) do
     options[name] = options[name] or defaults[name]
     if record and options[name] ~= record[name] then
       return ("--%s is %d, but %s has %d"):format(name:gsub("_", "-"), options[name],
         M.source(options), record[name])
     end
   end
-  local width = options.d_model
-  return (width % options.n_heads ~= 0 or width % networks.CLS_HEADS ~= 0)
-    and ("--d-model must be a multiple of --n-heads and of %d"):format(networks.CLS_HEADS)
-    or options.prompt_num >= 2 * width and "--prompt-num must be below twice --d-model"
+  return networks.check_sizes(options)
     or (options.stride or options.patch_len) ~= options.patch_len
     and "--stride must equal --patch-len, since patches do not overlap" or nil
 end

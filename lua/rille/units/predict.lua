@@ -2,7 +2,7 @@ local Pass = require("rille.units.pass")
 local anomalies = require("rille.units.anomalies")
 local datasets = require("rille.units.datasets")
 local errors = require("rille.errors")
-local objectives = require("rille.units.objectives")
+local networks = require("rille.units.network")
 local plots = require("rille.units.plots")
 local scoring = require("rille.units.scoring")
 local series = require("rille.series")
@@ -143,7 +143,7 @@ local function fill_from(job, values, gaps, first)
   local patches = task.seq_len // size
   local start = math.max(1, math.min(first - patches // 2 * size, #values - task.seq_len + 1))
   local own = (first - start) // size + 1
-  local hidden = hidden_around(own, patches, objectives.hidden_count(patches, task.mask_rate),
+  local hidden = hidden_around(own, patches, networks.hidden_count(patches, task.mask_rate),
     function(patch) return gaps:narrow(1, start + (patch - 1) * size, size):any():item() end)
   local output = Pass.new(job.model, task):reconstruct(
     on_device(values:narrow(1, start, task.seq_len)):unsqueeze(1), tensor.tensor({ hidden }))

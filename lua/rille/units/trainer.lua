@@ -1,6 +1,7 @@
 local Model = require("rille.units.model")
 local Pass = require("rille.units.pass")
 local Sampler = require("rille.units.sampler")
+local Schema = require("rille.options.schema")
 local adam = require("rille.units.adam")
 local datasets = require("rille.units.datasets")
 local errors = require("rille.errors")
@@ -11,6 +12,7 @@ local json = require("rille.json")
 local networks = require("rille.units.network")
 local objectives = require("rille.units.objectives")
 local random = require("rille.random")
+local records = require("rille.units.record")
 local scoring = require("rille.units.scoring")
 local splits = require("rille.units.splits")
 local system = require("rille.host.system")
@@ -35,18 +37,6 @@ Trainer.__index = Trainer
 local BEST_BY = { forecast = "mse", classification = "accuracy", imputation = "imputation_mse",
   anomaly = "reconstruction_mse", pretrain = "test_loss" }
 
-local function check_task(task, options)
-  local patches = task.seq_len // options.patch_len
-  networks.check_length(task, options.patch_len)
-  task.mask_rate = task.kind == "imputation" and options.mask_rate or nil
-  if task.mask_rate and task.seq_len % options.patch_len ~= 0 then
-    errors.fail("%s: for imputation, --patch-len %d must divide seq_len", task.where,
-      options.patch_len)
-  elseif task.mask_rate and objectives.hidden_count(patches, task.mask_rate) == patches then
-    errors.fail("%s: --mask-rate hides all %d of its patches", task.where, patches)
-  end
-end
-
 --- The recipes that come with rille name their task files from its own folder.
 local function read_tasks(options, pretrains)
   local path, home = options.task_data_config_path, require("rille.home") .. "/"
@@ -55,7 +45,8 @@ local function read_tasks(options, pretrains)
   local unused = math.max(0, (options.max_offset or 0) - (options.offset or 0))
   for _, task in ipairs(tasks) do
     task.pred_len = task.pred_len + (task.kind == "forecast" and options.offset + unused or 0)
-    check_task(task, options)
+    task.mask_rate = task.kind == "imputation" and options.mask_rate or nil
+    networks.check_task(task, options.patch_len, task.where)
   end
   local data = datasets.load(tasks, options)
   for _, task in ipairs(tasks) do
@@ -67,7 +58,7 @@ end
 local function make_model(run, tasks)
   local options, resumed = run.options, run.state.resumed
   local model = Model.new(units_options.config(options,
-    resumed and Model.record_in(resumed.path .. "/policy")), tasks)
+    resumed and records.read(resumed.path .. "/policy")), tasks)
   local source = not resumed and units_options.source(options)
   local is_loaded = source and model:load_weights(source) or {}
   adam.restrict(model, tasks, false)
@@ -89,7 +80,7 @@ function Trainer:plan()
   end
   for _, option in ipairs(units_options.IDLE) do
     if options[option.name] then
-      terminal.note(("--%s has no effect: %s"):format(option.name:gsub("_", "-"), option.help))
+      terminal.note(("%s has no effect: %s"):format(Schema.flag(option.name), option.help))
     end
   end
   for i, task in ipairs(self.model.tasks) do
