@@ -1,3 +1,4 @@
+local FeaturePatches = require("rille.run.feature_patches")
 local FeatureStates = require("rille.run.feature_states")
 local Plan = require("rille.run.plan")
 local Schema = require("rille.options.schema")
@@ -36,7 +37,7 @@ local terminal = require("rille.terminal")
 ---@field needs table<string, true> Those of the command's required options that it needs too.
 ---@field show fun(command: rille.Command): integer Gives the exit code.
 
---- A command's options and features, from its command line to its patches.
+--- A command's options and features, from its command line to the plan in force.
 ---@class rille.Command
 ---@field spec rille.CommandSpec
 ---@field name string
@@ -53,8 +54,8 @@ local terminal = require("rille.terminal")
 ---@field plan rille.Plan The plan in force.
 ---@field options table<string, any> Its values, in one table that lasts through live changes.
 ---@field states rille.FeatureStates
+---@field patches rille.FeaturePatches
 ---@field private planned table<string, any> The values as the plan in force gave them.
----@field private patched table<string, { feature: rille.Feature, values: string }>
 local Command = {}
 Command.__index = Command
 
@@ -115,9 +116,10 @@ function Command.new(spec, run_options)
   local command = {
     spec = spec, name = name, pipeline = line.pipeline or name, recipe = line.recipe,
     is_run = run_options ~= nil, groups = groups, layers = { line.recipe and line.recipe.layer },
-    named = {}, known = {}, states = FeatureStates.new(), patched = {}, options = {}, planned = {},
+    named = {}, known = {}, states = FeatureStates.new(), options = {}, planned = {},
     offers_dry_run = offers_dry_run, preview = line.preview,
   }
+  command.patches = FeaturePatches.new(command)
   table.insert(command.layers, settings.flags(line))
   return setmetatable(command, Command)
 end
@@ -175,7 +177,7 @@ end
 --- program here.
 function Command:prepare()
   if current then
-    current:remove_patches()
+    current.patches:remove()
   end
   current = self
   local first = self:first_look()
@@ -191,14 +193,7 @@ function Command:prepare()
   plan:choose(self.layers)
   plan.values.feature, self.options = paths, plan.values
   self.is_dry = self.offers_dry_run and plan.values.dry_run
-  for _, feature in ipairs(plan.on) do
-    if feature.early_patch then
-      self.patched[feature.name .. " (early)"] = { feature = feature, values = "" }
-      hooks.apply(feature.name .. " (early)", function(patcher)
-        feature.early_patch(patcher, self.options)
-      end)
-    end
-  end
+  self.patches:apply_early(plan)
   plan:validate()
   self:adopt(plan)
   if self.preview then
@@ -233,84 +228,6 @@ function Command:adopt(plan)
   self.plan, self.planned = plan, planned
 end
 
-local function own_values(feature, values)
-  local own = {}
-  for i, option in ipairs(feature.declared_options) do
-    own[i] = option_values.show(values[option.name])
-  end
-  return table.concat(own, "\n")
-end
-
----@private
-function Command:patch(feature)
-  local state, is_new = self.states:of(feature)
-  local _ <close> = cleanup(function(problem)
-    if problem ~= nil and is_new then
-      self.states:forget(feature.name)
-    end
-  end)
-  local patches = hooks.apply(feature.name, function(patcher)
-    if feature.patch then
-      feature.patch(patcher, self.options, state)
-    end
-  end)
-  local idle = {}
-  for _, patch in ipairs(patches) do
-    idle[#idle + 1] = not self.plan:calls(patch.hook) and patch.hook or nil
-  end
-  if #idle == #patches and #idle > 0 then
-    errors.usage("the feature %s would do nothing: %s never calls %s", feature.name, self.name,
-      table.concat(idle, ", "))
-  end
-end
-
---- Puts the features' patches in the plan's order, whenever each was applied, inside all others.
-local function sort_patches(plan)
-  local owners, sets, sorted = {}, {}, {}
-  for _, suffix in ipairs({ " (early)", "" }) do
-    for _, feature in ipairs(plan.on) do
-      owners[#owners + 1] = feature.name .. suffix
-    end
-  end
-  for _, set in ipairs(hooks.snapshot()) do
-    owners[#owners + 1], sets[set.owner] = set.owner, set
-  end
-  for _, owner in ipairs(owners) do
-    sorted[#sorted + 1], sets[owner] = sets[owner], nil
-  end
-  hooks.restore(sorted)
-end
-
---- Brings the patches in line with the plan. A feature is patched again only if its code or its
---- own options have changed.
----@param is_live? boolean Refuses to change a feature that cannot change in mid-run.
-function Command:apply_patches(is_live)
-  local before, patched, changed = self.patched, {}, {}
-  for _, feature in ipairs(self.plan.known) do
-    local name, old = feature.name, before[feature.name]
-    local new = not self.plan.why_off[name]
-      and { feature = feature, values = own_values(feature, self.options) } or nil
-    patched[name], patched[name .. " (early)"] = new, before[name .. " (early)"]
-    if (old and old.feature) ~= (new and feature) or old and new and old.values ~= new.values then
-      if is_live and not (feature.live and (old == nil or old.feature.live)) then
-        errors.usage("the feature %s cannot change in mid-run", name)
-      end
-      hooks.undo(name)
-      changed[#changed + 1] = new and feature
-    end
-  end
-  for _, name in ipairs(json.keys(before)) do
-    if not patched[name] then
-      hooks.undo(name)
-    end
-  end
-  for _, feature in ipairs(changed) do
-    self:patch(feature)
-  end
-  self.patched = patched
-  sort_patches(self.plan)
-end
-
 --- Changes to other features and further settings in mid-run, whole or not at all.
 ---@param known rille.Feature[]
 ---@param extra_layers rille.Layer[] They beat the command line.
@@ -332,15 +249,7 @@ function Command:change(known, extra_layers, wanted)
     end
   end)
   self:adopt(plan)
-  self:apply_patches(true)
-end
-
---- Takes away every patch of the command's features.
-function Command:remove_patches()
-  for _, owner in ipairs(json.keys(self.patched)) do
-    hooks.undo(owner)
-  end
-  self.patched = {}
+  self.patches:apply(true)
 end
 
 --- Reads the command line and the recipe, checks the options and applies the features.
@@ -354,7 +263,7 @@ function Command.start(spec)
   else
     command:prepare()
   end
-  command:apply_patches()
+  command.patches:apply()
   if #hooks.snapshot() > 0 then
     terminal.note(require("rille.options.listing").patch_summary(command.plan))
   end

@@ -225,7 +225,7 @@ function Run:close(failure)
     self.server:close(failure and "failed" or "ended")
   end
   self.crew:dismiss()
-  self.command:remove_patches()
+  self.command.patches:remove()
   if not self.claim then
     return ranks.leave_folder(self.folder)
   end
@@ -302,7 +302,7 @@ function M.open(spec)
   terminal.note(("%s: %s"):format(command.name, resumed and "resuming from " .. resumed.path
     or (is_restart and "no checkpoint, so starting again in " or "writing to ") .. run.folder))
   run.changes = Changes.read(command, run.folder, folder and resumed and run.step + 1 or nil)
-  command:apply_patches()
+  command.patches:apply()
   resume_changes(run, changed_options)
   terminal.note(require("rille.options.listing").patch_summary(command.plan))
   run.server = folder and require("rille.attach").serve(run)
