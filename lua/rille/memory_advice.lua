@@ -40,7 +40,7 @@ function M.is_memory_spared(plan)
 end
 
 local function has(list, value)
-  return (" " .. table.concat(list or {}, " ") .. " "):find(" " .. value .. " ", 1, true) ~= nil
+  return require("rille.tables").contains(list or {}, value)
 end
 
 --- The flags of the features that save memory in the work under way, and that the run could add.

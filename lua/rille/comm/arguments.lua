@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local is_tensor = require("rille.host.tensor").is_tensor
+local tables = require("rille.tables")
 
 --- Checks of what callers give `rille.comm`. `what` names the call in each message.
 ---@class rille.comm.arguments
@@ -12,15 +13,6 @@ local function shown(value)
     or is_tensor(value) and "a tensor" or type(value) == "table" and "a table" or tostring(value)
 end
 
-local function is_among(value, list)
-  for _, each in ipairs(list) do
-    if each == value then
-      return true
-    end
-  end
-  return false
-end
-
 --- One of `choices`.
 ---@generic T
 ---@param what string
@@ -29,7 +21,7 @@ end
 ---@param choices string[]
 ---@return T
 function M.choice(what, name, value, choices)
-  if not is_among(value, choices) then
+  if not tables.contains(choices, value) then
     errors.fail("%s: %s must be one of %s, not %s", what, name, table.concat(choices, ", "),
       shown(value))
   end

@@ -1,4 +1,4 @@
-local contains = require("rille.data.contains")
+local contains = require("rille.tables").contains
 local errors = require("rille.errors")
 local format = require("rille.data.indexed.format")
 local fs = require("rille.fs")

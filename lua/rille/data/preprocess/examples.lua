@@ -1,5 +1,5 @@
 local columns = require("rille.data.columns")
-local contains = require("rille.data.contains")
+local contains = require("rille.tables").contains
 local errors = require("rille.errors")
 local json = require("rille.json")
 local layouts = require("rille.data.layouts")

@@ -1,8 +1,9 @@
+local IGNORED = require("rille.data.tokens").IGNORED
+local append = require("rille.tables").append
 local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local readers = require("rille.data.preprocess.examples").readers
-local IGNORED = require("rille.data.tokens").IGNORED
 
 --- What each `handler_name` reads of a row, and the fields that it makes of it.
 
@@ -12,10 +13,6 @@ local IGNORED = require("rille.data.tokens").IGNORED
 ---@field takes string[] The options that apply to some handlers only.
 ---@field encode fun(job: rille.data.Job, get: rille.data.Getter, row: table, where: string):
 --- table<string, integer[]>?, string? The fields, or nil and why the row is left out.
-
-local function extend(list, items)
-  table.move(items, 1, #items, #list + 1, list)
-end
 
 local function repeated(value, count)
   local list = {}
@@ -29,10 +26,10 @@ end
 local function sequence(job, turns, first_learnt)
   local ids, labels = {}, {}
   for number, turn in ipairs(turns) do
-    extend(ids, turn.prompt)
-    extend(ids, turn.reply)
-    extend(labels, repeated(IGNORED, #turn.prompt))
-    extend(labels, number >= first_learnt and turn.reply or repeated(IGNORED, #turn.reply))
+    append(ids, turn.prompt)
+    append(ids, turn.reply)
+    append(labels, repeated(IGNORED, #turn.prompt))
+    append(labels, number >= first_learnt and turn.reply or repeated(IGNORED, #turn.reply))
   end
   if job.options.append_eod then
     ids[#ids + 1], labels[#labels + 1] = job.template.eos_id, job.template.eos_id

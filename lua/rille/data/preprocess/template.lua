@@ -1,4 +1,4 @@
-local contains = require("rille.data.contains")
+local contains = require("rille.tables").contains
 local errors = require("rille.errors")
 local json = require("rille.json")
 local suggest = require("rille.suggest")
