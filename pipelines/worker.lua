@@ -22,4 +22,5 @@ local options = rille.command({
   } },
 })
 
-require("rille.workers.worker").main(options)
+require("rille.workers.worker").main(options, { device = options.device, threads = options.threads,
+  tensor_parallel = (options.ranks or 1) > 1 and options.ranks or nil })

@@ -35,12 +35,32 @@ local function count_adapters(work, config)
   end
 end
 
+--- Megatron fuses blocks that a Hugging Face model keeps apart.
+local FUSED = { linear_qkv = { "q_proj", "k_proj", "v_proj" }, linear_proj = { "o_proj" },
+  linear_fc1 = { "gate_proj", "up_proj" }, linear_fc2 = { "down_proj" } }
+
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  local modules, entry = t:get("actor_config.lora_target_modules", "list")
+  if #(modules or {}) == 0 then
+    return t:drop("actor_config", "lora_r lora_alpha", "without lora_target_modules, LoRA is off")
+  end
+  local blocks = {}
+  for _, module in ipairs(modules) do
+    local parts = FUSED[module] or rille.errors.usage("%s may hold %s, but not %s",
+      entry.where, table.concat(rille.json.keys(FUSED), ", "), module)
+    table.move(parts --[[@as string[] ]], 1, #parts, #blocks + 1, blocks)
+  end
+  t:set("lora_targets", blocks, entry)
+end
+
 return rille.feature({
   name = "lora",
   summary = "Trains low-rank adapters in place of the weights (arXiv:2106.09685)",
   serves = "training",
   live = false,
   known_as = { trl = "use_peft" },
+  translate = { mindspeed = from_mindspeed },
   is_needed = function(config)
     return config.lora, "--lora is not given"
   end,

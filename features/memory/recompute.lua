@@ -30,6 +30,26 @@ local function patch_layers(hooks, config)
   hooks:wrap("model.image", recompute, LEAN)
 end
 
+--- Selective recomputation wins over full.
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  local is_selective, switch = t:get("actor_config.recompute_activations", "boolean")
+  local granularity, entry = t:get("actor_config.recompute_granularity", "string")
+  if is_selective then
+    granularity, entry = "selective", switch
+  end
+  if granularity then
+    t:set("recompute", true, entry)
+    t:set("recompute_granularity", granularity, entry)
+  end
+  if granularity == "full" then
+    t:set("recompute_method", t:get("actor_config.recompute_method", "string"))
+    t:set("recompute_num_layers", t:get("actor_config.recompute_num_layers", "integer"))
+  end
+  t:drop("actor_config", "recompute_activations recompute_granularity recompute_method "
+    .. "recompute_num_layers", "the other keys decide what is recomputed, if anything")
+end
+
 return rille.feature({
   name = "recompute",
   summary = "Computes activations again in the backward pass, in place of keeping them",
@@ -37,6 +57,7 @@ return rille.feature({
   known_as = { trl = "gradient_checkpointing",
     verl = "actor_rollout_ref.model.enable_gradient_checkpointing" },
   saves_memory = { "passes" },
+  translate = { mindspeed = from_mindspeed },
   options = {
     recompute_granularity = { choices = { "full", "selective" }, default = "full",
       help = "full keeps only the layers' inputs; selective drops only attention's output" },

@@ -72,6 +72,25 @@ local function patch_parts(hooks, config, now)
   end, LEAN)
 end
 
+--- The count of layers is this feature's, unless full recomputation takes it.
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  if not t:get("actor_config.swap_attention", "boolean") then
+    return
+  elseif t:get("actor_config.recompute_activations", "boolean")
+    or t:get("actor_config.recompute_granularity", "string") ~= "full" then
+    t:set("recompute_mlp_layers", t:get("actor_config.recompute_num_layers", "integer"))
+  end
+  local modules, entry = t:get("actor_config.swap_modules", "string")
+  if modules then
+    local parts = {}
+    for part in modules:gmatch("[^,%s]+") do
+      parts[#parts + 1] = part
+    end
+    t:set("swap_modules", parts, entry)
+  end
+end
+
 return rille.feature({
   name = "swap-attention",
   summary = "Keeps attention's activations off the device until the backward pass needs them",
@@ -80,6 +99,7 @@ return rille.feature({
   known_as = { mindspeed = "megatron_training.swap_attention" },
   saves_memory = { "passes" },
   conflicts = { "lora", "graph-capture" },
+  translate = { mindspeed = from_mindspeed },
   options = {
     swap_modules = { type = "list", choices = PARTS, default = { table.unpack(PARTS, 1, 3) },
       help = "The parts of a layer whose activations are swapped" },

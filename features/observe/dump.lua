@@ -122,11 +122,22 @@ function Dump:add_weights(models)
   end
 end
 
+--- msprobe counts steps from 0.
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  if t:get("msprobe_config.msprobe", "boolean") then
+    local first, from = t:get("msprobe_config.step_start", "integer")
+    local last, to = t:get("msprobe_config.step_end", "integer")
+    t:set("dump_steps", ("%d-%d"):format(first + 1, last + 1), from, to)
+  end
+end
+
 return rille.feature({
   name = "dump",
   on_workers = false,
   summary = "Records each tensor's figures and digest in the run's dump/, for rille compare",
   known_as = { mindspeed = "msprobe_config.msprobe" },
+  translate = { mindspeed = from_mindspeed },
   options = {
     dump_steps = { metavar = "STEPS", help = "Such as 3, 2-5 or 1,10-12; by default, all" },
     dump_values = { metavar = "NAME",

@@ -154,11 +154,22 @@ local function write(profile, run)
     profile.dropped > 0 and (", without the last %d calls"):format(profile.dropped) or ""))
 end
 
+--- MindSpeed-RL's profiler stops before its end.
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  if t:get("profiler_config.integrated.profile", "boolean") then
+    local first, from = t:get("profiler_config.integrated.profile_step_start", "integer")
+    local last, to = t:get("profiler_config.integrated.profile_step_end", "integer")
+    t:set("profile_steps", ("%d-%d"):format(first, last - 1), from, to)
+  end
+end
+
 return rille.feature({
   name = "profile",
   on_workers = false,
   summary = "Times chosen steps by stage, hook and op, with Chrome traces in the run's profile/",
   known_as = { mindspeed = "profiler_config.integrated.profile" },
+  translate = { mindspeed = from_mindspeed },
   options = {
     profile_steps = { metavar = "STEPS",
       help = "Such as 3, 2-5 or 1,10-12; by default, the first two after it comes on",

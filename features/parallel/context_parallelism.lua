@@ -91,8 +91,9 @@ return rille.feature({
   on_workers = false,
   needs_language_model = true,
   live = false,
+  requires = { "mesh" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(config, "context")
+    return config.context_parallel > 1, "--context-parallel is 1"
   end,
   options = {
     context_parallel = { type = "integer", default = 1, min = 1, per_launch = true,

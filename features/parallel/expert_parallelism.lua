@@ -98,8 +98,10 @@ return rille.feature({
   on_workers = false,
   needs_language_model = true,
   live = false,
+  requires = { "mesh" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(config, "expert")
+    return math.max(config.expert_parallel, config.rollout_expert_parallel or 1) > 1,
+      "--expert-parallel is 1"
   end,
   options = {
     expert_parallel = { type = "integer", default = 1, min = 1, per_launch = true,

@@ -4,6 +4,21 @@
 
 local LEAN = { keeps_tensors = false }
 
+---@return rille.Layout
+local function layout_of(config)
+  local layout = {
+    tensor = {},
+    context = { divides_heads = config.context_algorithm == "ulysses" },
+    expert = { map = config.expert_map, slots = config.expert_slots },
+    pipeline = { sizes = config.stage_layers, each = config.virtual_stage_layers },
+  }
+  for name, axis in pairs(layout) do
+    axis.degree = config[name .. "_parallel"] or 1
+    axis.sampling = config["rollout_" .. name .. "_parallel"]
+  end
+  return layout
+end
+
 local function patch_optimizer(hooks)
   local copies, meeting = require("rille.parallel.copies"), require("rille.ranks.meeting")
   local moves, made = require("rille.ranks.moves"), setmetatable({}, { __mode = "k" })
@@ -92,15 +107,25 @@ return rille.feature({
   live = false,
   conflicts = { "graph-capture", "shard-parameters" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(config)
+    local most = 1
+    for _, axis in pairs(layout_of(config)) do
+      most = math.max(most, axis.degree or 1, axis.sampling or 1)
+    end
+    return most > 1, "no axis has a degree above 1"
   end,
+  layout = layout_of,
   validate = function(config)
-    return config.data_parallel == false and "it needs data-parallel, which is switched off"
-      or require("rille.parallel.mesh").check(config)
+    if config.data_parallel == false then
+      return "it needs data-parallel, which is switched off"
+    elseif config.ranks or not config.hostfile then -- a hostfile's count is known only on the ranks
+      local Mesh = require("rille.parallel.mesh") -- which refuses degrees that do not divide them
+      Mesh.new(layout_of(config), config.ranks or 1, 0)
+      Mesh.new(layout_of(config), config.ranks or 1, 0, true)
+    end
   end,
   patch = function(hooks, config)
     local Mesh = require("rille.parallel.mesh")
-    Mesh.open(config)
+    Mesh.open(layout_of(config))
     patch_models(hooks)
     patch_optimizer(hooks)
     for _, hook in ipairs({ "run.step_begin", "run.finish" }) do

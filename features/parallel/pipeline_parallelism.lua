@@ -76,8 +76,10 @@ return rille.feature({
   on_workers = false,
   needs_language_model = true,
   live = false,
+  requires = { "mesh" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(config, "pipeline")
+    return math.max(config.pipeline_parallel, config.rollout_pipeline_parallel or 1) > 1,
+      "--pipeline-parallel is 1"
   end,
   options = {
     pipeline_parallel = { type = "integer", default = 1, min = 1, per_launch = true,

@@ -220,8 +220,8 @@ return rille.feature({
         updates * select(2, count_owned(work)))
     end,
   },
-  patch = function(hooks, config)
-    if require("rille.parallel.mesh").uses(config) then
+  patch = function(hooks)
+    if require("rille.parallel.mesh").current then
       return patch_on_mesh(hooks)
     end
     local layers, layer_of = {}, {}

@@ -36,8 +36,10 @@ return rille.feature({
   on_workers = false,
   needs_language_model = true,
   live = false,
+  requires = { "mesh" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(config, "tensor")
+    return math.max(config.tensor_parallel, config.rollout_tensor_parallel or 1) > 1,
+      "--tensor-parallel is 1"
   end,
   options = {
     tensor_parallel = { type = "integer", default = 1, min = 1, max = 65536, per_launch = true,

@@ -46,6 +46,18 @@ local function roles_of(config)
   return roles
 end
 
+---@return rille.workers.Settings
+local function settings_of(config)
+  local counts = {}
+  for _, role in ipairs(ROLES) do
+    counts[role] = config[role .. "_workers"]
+  end
+  return { roles = roles_of(config), counts = counts, timeout = config.worker_timeout,
+    batch = config.worker_batch, threads = config.worker_threads,
+    devices = config.worker_devices[1] and config.worker_devices or { config.device },
+    dock = { shards = config.dock_shards, tcp = config.dock_tcp, keys = config.dock_keys } }
+end
+
 local function validate(config)
   local roles = roles_of(config)
   for _, role in ipairs(rille.json.keys(roles)) do
@@ -70,8 +82,8 @@ local function validate(config)
 end
 
 local function patch_rollout(hooks, hub, state)
-  local run, ahead = hub.run, require("rille.workers.ahead").new(hub, state)
-  local staleness = run.options.staleness
+  local run, staleness = hub.run, hub.run.options.staleness
+  local ahead = require("rille.workers.ahead").new(hub, state, staleness)
   if run.options.offload then
     run:warn("--offload moves nothing, since the ranks do not sample")
   end
@@ -154,12 +166,39 @@ local function patch_passes(hooks, hub)
   end
 end
 
+local QUEUES = { tq = true, transfer_queue = true, queue = true }
+
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  local given = {}
+  for name, option in pairs(OPTIONS) do
+    given[name] = t.flagged[name] and t.flagged[name].value or option.default or {}
+  end
+  local flagged = roles_of(given)
+  local placed = require("rille.mindspeed.placement")(t)
+  for _, each in ipairs(placed) do
+    t:set(each.role .. "_workers", each.count, table.unpack(each.entries))
+  end
+  t.idle_layouts.generate_config = flagged.rollout
+    and "the rollout workers sample, and the ranks do not"
+  local strategy, entry = t:get("rl_config.data_strategy", "string")
+  if strategy and (placed[1] or next(flagged)) then
+    local shards, counted = t:get("rl_config.transfer_queue_data_shard_num", "integer")
+    if QUEUES[strategy] then
+      t:set("dock_shards", shards, entry, counted)
+    else
+      t:set("dock_shards", 1, entry)
+    end
+  end
+end
+
 return rille.feature({
   name = "workers",
   summary = "Gives roles to separate workers; --rollout-workers N or --separate switches it on",
   serves = "rollouts",
   on_workers = false,
   live = false,
+  translate = { mindspeed = from_mindspeed },
   options = OPTIONS,
   is_needed = function(config)
     return next(roles_of(config)) ~= nil, "no role has workers, as with --rollout-workers N"
@@ -179,7 +218,7 @@ return rille.feature({
     end,
   },
   patch = function(hooks, config, state)
-    local hub = require("rille.workers.hub").new(hooks.run, roles_of(config))
+    local hub = require("rille.workers.hub").new(hooks.run, settings_of(config))
     hub:follow_run(hooks)
     if hub.roles.rollout then
       patch_rollout(hooks, hub, state)

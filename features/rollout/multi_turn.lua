@@ -40,11 +40,45 @@ local OPTIONS = {
   search_hits = { type = "integer", min = 1, help = "Documents for each query; 3 by default" },
 }
 
+--- A config names its tools from MindSpeed-RL's root, in whose configs/ it lies itself.
+---@param t rille.mindspeed.Translation
+local function find_tools(t)
+  local path, entry = t:get("rl_config.tool_config_path", "string")
+  local inner = path and not rille.fs.exists(path) and path:match("^%.?/?configs/(.*)")
+  local beside = inner and (t.config.path:match("^.*/") or "") .. inner
+  if beside and rille.fs.exists(beside) then
+    t:set("tools", beside, entry)
+  end
+end
+
+---@param t rille.mindspeed.Translation
+local function from_mindspeed(t)
+  local has_turns, switch = t:get("rl_config.multi_turn_enable", "boolean")
+  if not has_turns then
+    return t:drop("rl_config", "tool_parser_format", "its feature is switched off")
+  elseif not (t:entry("rl_config.tool_config_path") or t.flagged.tools or t.flagged.env) then
+    rille.errors.usage("%s needs tool_config_path, or --tools", switch.where)
+  end
+  find_tools(t)
+  local format, entry = t:get("rl_config.tool_parser_format", "string")
+  if format and format ~= "hermes" then
+    rille.errors.usage("%s must be hermes, not %s", entry.where, format)
+  end
+  t:accept(entry, "is the format of calls")
+  for _, key in ipairs({ "max_parallel_calls", "max_total_response_length",
+    "max_tool_response_length" }) do
+    if t:get("rl_config." .. key, "integer") == 0 then
+      t:drop("rl_config", key, "0 leaves it unset")
+    end
+  end
+end
+
 return rille.feature({
   name = "multi-turn",
   summary = "Lets tools and an environment answer the model; --tools or --env switches it on",
   known_as = known_as("multi_turn_enable", "enable"),
   live = false,
+  translate = { mindspeed = from_mindspeed },
   options = OPTIONS,
   is_needed = function(config)
     return #config.tools > 0 or config.env ~= nil, "neither --tools nor --env is given"

@@ -6,9 +6,9 @@ local shares = require("rille.ranks.shares")
 local training = require("tests.support.training")
 local T = {}
 
-local function shapes_on(config, options, ranks, rank)
+local function shapes_on(config, axes, ranks, rank)
   local shapes = {}
-  for _, weight in ipairs((select(2, loading.sketch(config, Mesh.new(options, ranks, rank))))) do
+  for _, weight in ipairs((select(2, loading.sketch(config, Mesh.new(axes, ranks, rank))))) do
     shapes[weight.name] = shares.shape(weight.share)
   end
   return shapes
@@ -22,7 +22,8 @@ function T.test_a_large_model_is_laid_out_without_memory()
   end
   config.values.layer_types = nil
   local before = rille.device.memory_allocated()
-  local shapes = shapes_on(config, { tensor_parallel = 16, pipeline_parallel = 2 }, 64, 37)
+  local shapes = shapes_on(config, { tensor = { degree = 16 }, pipeline = { degree = 2 } },
+    64, 37)
   lu.assertTrue(rille.device.memory_allocated() - before < 1 << 20)
   lu.assertEquals(shapes["model.layers.2.self_attn.q_proj.weight"], { 512, 8192 })
   lu.assertEquals(shapes["model.layers.2.self_attn.k_proj.bias"], { 128 }) -- one of 8, on two ranks
@@ -35,8 +36,8 @@ local function reshard(world, folder)
   local rille, Layout = require("rille"), require("rille.parallel.mesh")
   local load, parts = require("rille.models.loading"), require("rille.ranks.shares")
   require("rille.ranks.meeting").comm = world
-  local function layout(options)
-    return Layout.new(options, world.size, world.rank)
+  local function layout(axes)
+    return Layout.new(axes, world.size, world.rank)
   end
   local function count_unlike(model, whole)
     local count, wholes = 0, rille.nn.parameters(whole.network)
@@ -49,10 +50,12 @@ local function reshard(world, folder)
   end
   local counts = {}
   for _, adapter in ipairs({ false, { rank = 2, alpha = 4 } }) do
-    Layout.current = layout({ tensor_parallel = 2, pipeline_parallel = 2 })
+    local meeting = require("rille.ranks.meeting")
+    meeting.mesh = layout({ tensor = { degree = 2 }, pipeline = { degree = 2 } })
     local whole = rille.load(folder, { adapter = adapter or nil })
     local model = rille.load(folder, { adapter = adapter or nil, divided = true })
-    for _, next_layout in ipairs({ layout({ tensor_parallel = 4 }), layout({}), Layout.current }) do
+    for _, next_layout in ipairs({ layout({ tensor = { degree = 4 } }), layout({}),
+      meeting.mesh }) do
       counts[#counts + 1] = count_unlike(model, whole)
       model = load.relaid(model, next_layout)
     end

@@ -130,6 +130,8 @@ function T.test_the_users_own_feature_takes_the_name_and_the_flags()
   refused("--high is taken by the feature copy", "--feature", copy, "--clip")
   lu.assertEquals(tool("--feature", runs.feature("clip", "level = 1")), "clip 1")
   refused("--size is taken by tool", "--feature", runs.feature("f", "options = { size = {} }"))
+  local of_others = runs.feature("others", "options = { prompt = {}, model = {}, steps = {} }")
+  lu.assertEquals(tool("--feature", of_others, "--prompt=Hi"), "others 1")
 end
 
 function T.test_faults_in_a_file_name_its_line()
@@ -173,6 +175,35 @@ function T.test_shipped_features_load_and_the_library_names_none()
     local search <close> = assert(io.popen("grep -rnE lua host -e " .. support.quote(pattern)))
     lu.assertEquals(search:read("a"), "")
   end
+end
+
+-- tools/ is handed its feature's options as its settings. In these others, a name means something
+-- else: one of a template's arguments, a cluster's variables, or a field of PEFT's config.
+local NAMESAKES = { "^lua/rille/tools/", "^lua/rille/text/.*tools", "^lua/rille/cluster/.*env",
+  "^lua/rille/models/.*lora_alpha" }
+
+function T.test_the_library_reads_no_option_of_a_shipped_feature()
+  local keys, found = {}, {}
+  for _, feature in ipairs(feature_files.discover()) do
+    keys[#keys + 1] = feature.key
+    for _, option in ipairs(feature.declared_options) do
+      keys[#keys + 1] = option.name
+    end
+  end
+  local pattern = ([[(options|config|values|flagged)(\.|\[")(KEY)\b|:set\("(KEY)"]]
+    .. [[|\.\. "_(parallel|workers)"]]):gsub("KEY", table.concat(keys, "|"))
+  local search <close> = assert(io.popen("grep -rnE lua -e " .. support.quote(pattern)))
+  local namesakes = 0
+  for line in search:lines() do
+    local is_namesake = false
+    for _, namesake in ipairs(NAMESAKES) do
+      is_namesake = is_namesake or line:find(namesake) ~= nil
+    end
+    found[#found + 1], namesakes = not is_namesake and line or nil,
+      namesakes + (is_namesake and 1 or 0)
+  end
+  lu.assertEquals(found, {})
+  lu.assertTrue(namesakes > 0, "the search finds nothing at all")
 end
 
 return T

@@ -3,7 +3,7 @@ local fs = require("rille.fs")
 local megatron = require("rille.hub.megatron")
 local yaml = require("rille.yaml")
 
---- The keys that name files: weights, data, tools and where results go.
+--- The keys that name files: weights, data and where results go.
 ---@class rille.mindspeed.file_rules
 local M = {}
 
@@ -102,17 +102,6 @@ function M.data(t)
   t:set("eval_data", ("%s[%.10g%%:%.10g%%]"):format(prefix, trained, measured), split)
   t:set("eval_limit", batches * (t:get("actor_config.global_batch_size", "integer") or 1), count)
   t:set("eval_every", t:get("actor_config.eval_interval", "integer"))
-end
-
---- A config names its tools from MindSpeed-RL's root, in whose configs/ it lies itself.
----@param t rille.mindspeed.Translation
-function M.tools(t)
-  local path, entry = t:get("rl_config.tool_config_path", "string")
-  local inner = path and not fs.exists(path) and path:match("^%.?/?configs/(.*)")
-  local beside = inner and (t.config.path:match("^.*/") or "") .. inner
-  if beside and fs.exists(beside) and t:get("rl_config.multi_turn_enable", "boolean") then
-    t:set("tools", beside, entry)
-  end
 end
 
 return M

@@ -145,27 +145,6 @@ local function sampling(t)
   end
 end
 
----@param t rille.mindspeed.Translation
-local function turns(t)
-  local has_turns, switch = t:get("rl_config.multi_turn_enable", "boolean")
-  if not has_turns then
-    return t:drop(RL, "tool_parser_format", "its feature is switched off")
-  elseif not (t:entry("rl_config.tool_config_path") or t.flagged.tools or t.flagged.env) then
-    errors.usage("%s needs tool_config_path, or --tools", switch.where)
-  end
-  local format, entry = t:get("rl_config.tool_parser_format", "string")
-  if format and format ~= "hermes" then
-    errors.usage("%s must be hermes, not %s", entry.where, format)
-  end
-  t:accept(entry, "is the format of calls")
-  for _, key in ipairs({ "max_parallel_calls", "max_total_response_length",
-    "max_tool_response_length" }) do
-    if t:get("rl_config." .. key, "integer") == 0 then
-      t:drop(RL, key, "0 leaves it unset")
-    end
-  end
-end
-
 --- The critic has a learning rate of its own, and the policy's other settings.
 ---@param t rille.mindspeed.Translation
 local function critic(t)
@@ -211,4 +190,4 @@ end
 
 --- What `known_as` cannot say of the trainers that sample: keys that depend on one another.
 ---@type fun(t: rille.mindspeed.Translation)[]
-return { unsupported, advantages, kl, reward, dapo_parts, lengths, sampling, turns, critic }
+return { unsupported, advantages, kl, reward, dapo_parts, lengths, sampling, critic }

@@ -21,6 +21,7 @@ local yaml = require("rille.yaml")
 ---@field defaults rille.mindspeed.Entry[] Those of MindSpeed-RL that were looked up.
 ---@field warnings string[]
 ---@field schema rille.Schema
+---@field idle_layouts table<string, string?> By section: why its layout has nothing to divide.
 ---@field private found table<string, rille.mindspeed.Entry[]>
 ---@field private is_decided table<string, boolean> By option.
 ---@field private unmatched table<rille.mindspeed.Entry, string[]> The values that would have done.
@@ -39,7 +40,7 @@ local READ_BY_DPO = { megatron_training = true, profiler_config = true, msprobe_
 function Translation.new(config, trainer, schema, flagged)
   return setmetatable({ config = config, trainer = trainer, schema = schema, flagged = flagged,
     settings = {}, fates = {}, defaults = {}, warnings = {}, found = {}, is_decided = {},
-    unmatched = {}, withheld = {} }, Translation)
+    unmatched = {}, withheld = {}, idle_layouts = {} }, Translation)
 end
 
 --- The entry in force for a dotted name; nil if it is unset. `megatron_training` and
@@ -124,12 +125,30 @@ function Translation:drop(section, names, reason)
   end
 end
 
---- Keeps a key from one option. The reason holds unless another option takes the key.
+local function names_of(option)
+  local names = (option.known_as or {}).mindspeed
+  return type(names) == "string" and { names } or names or {}
+end
+
+--- The option that is known as a key. Of several, the last, since a user's own come first.
 ---@param name string
----@param option string
+---@return string?
+function Translation:option_for(name)
+  local found
+  for _, option in ipairs(self.schema.list) do
+    found = require("rille.tables").contains(names_of(option), name) and option.name or found
+  end
+  return found
+end
+
+--- Keeps a key from that option. The reason holds unless another option takes the key.
+---@param name string
 ---@param reason string
-function Translation:withhold(name, option, reason)
-  self.is_decided[option], self.withheld[self:entry(name) or name] = true, reason
+function Translation:withhold(name, reason)
+  local option = self:option_for(name)
+  if option then
+    self.is_decided[option], self.withheld[self:entry(name) or name] = true, reason
+  end
 end
 
 --- Says that the run will differ from MindSpeed-RL's on account of an entry.
@@ -138,16 +157,6 @@ end
 ---@param ... any
 function Translation:warn(entry, format, ...)
   self.warnings[#self.warnings + 1] = entry.where .. " " .. format:format(...)
-end
-
---- Switches on the feature that declares an option, if there is one.
----@param name string
----@param entry? rille.mindspeed.Entry
-function Translation:switch_on_for(name, entry)
-  local feature = (self.schema.by_name[name] or {}).feature
-  if feature then
-    self:set(feature.key, true, entry)
-  end
 end
 
 --- What one of `known_as`'s maps of values makes of an entry.
@@ -167,8 +176,7 @@ end
 --- The entry that an option's `known_as` names, and the value that it gives the option, if any.
 ---@private
 function Translation:declared(option, is_wanted)
-  local names = (option.known_as or {}).mindspeed
-  names = type(names) == "string" and { names } or names or {}
+  local names = names_of(option)
   for _, name in ipairs(self.is_decided[option.name] and {} or names) do
     local entry = self:entry(name)
     local fate = entry and self.fates[entry]

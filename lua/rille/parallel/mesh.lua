@@ -1,5 +1,13 @@
 local meeting = require("rille.ranks.meeting")
 
+--- How a model is to be divided along one axis. That axis's module may add fields.
+---@class rille.Axis
+---@field degree? integer 1 by default.
+---@field sampling? integer The degree while sampling, if that is another.
+
+--- By axis; any may be left out. The data axis takes the ranks that remain.
+---@alias rille.Layout table<string, rille.Axis>
+
 --- Ranks laid out along axes, and one rank's place among them. Making one starts nothing, so a
 --- layout can be checked and planned on any machine.
 ---@class rille.Mesh
@@ -7,7 +15,7 @@ local meeting = require("rille.ranks.meeting")
 ---@field rank integer
 ---@field degrees table<string, integer> By axis.
 ---@field places table<string, integer> By axis, from 0.
----@field options table<string, any> The command's.
+---@field layout rille.Layout
 ---@field private comms table<string, rille.Communicator>
 local Mesh = {}
 Mesh.__index = Mesh
@@ -23,52 +31,42 @@ Mesh.current = nil
 ---@type rille.Mesh?
 Mesh.sampling = nil
 
-local function degree_in(options, axis, prefix)
-  return prefix and options[prefix .. axis .. "_parallel"] or options[axis .. "_parallel"] or 1
-end
-
---- Tells whether the options divide a model along an axis, or along any, to train or to sample.
----@param options table<string, any>
----@param axis? string
----@return boolean
----@return string reason For a feature that is off.
-function Mesh.uses(options, axis)
-  local is_used = false
-  for _, each in ipairs(axis and { axis } or Mesh.AXES) do
-    is_used = is_used or each ~= "data"
-      and (degree_in(options, each) > 1 or degree_in(options, each, "rollout_") > 1)
+--- The layout that a plan's features declare.
+---@param plan rille.Plan
+---@return rille.Layout
+function Mesh.layout_of(plan)
+  local layout = {}
+  for _, feature in ipairs(plan.on) do
+    layout = feature.layout and feature.layout(plan.values) or layout
   end
-  return is_used, axis and ("--%s-parallel is 1"):format(axis) or "no axis has a degree above 1"
+  return layout
 end
 
---- The degrees that the options give, without the data axis, and their product.
----@param options table<string, any>
----@param prefix? "rollout_" Those for sampling, in which context ranks count as data ranks.
----@return table<string, integer> degrees
----@return integer ranks
-function Mesh.degrees_in(options, prefix)
+--- A layout's degrees without the data axis, and their product. In sampling, context ranks count as
+--- data ranks.
+local function degrees_in(layout, is_sampling)
   local degrees, ranks = {}, 1
   for _, axis in ipairs(Mesh.AXES) do
-    degrees[axis] = (axis == "data" or prefix and axis == "context") and 1
-      or degree_in(options, axis, prefix)
+    local given = not (is_sampling and axis == "context") and layout[axis] or {}
+    degrees[axis] = is_sampling and given.sampling or given.degree or 1
     ranks = ranks * degrees[axis]
   end
   return degrees, ranks
 end
 
---- The layout that the options give to some ranks. It refuses one that does not divide them.
----@param options table<string, any>
+--- Lays some ranks out. It refuses a layout that does not divide them.
+---@param layout rille.Layout
 ---@param size integer
 ---@param rank integer
----@param prefix? "rollout_"
+---@param is_sampling? boolean
 ---@return rille.Mesh
-function Mesh.new(options, size, rank, prefix)
-  local degrees, needed = Mesh.degrees_in(options, prefix)
-  local self = setmetatable({ size = size, rank = rank, degrees = degrees, options = options,
+function Mesh.new(layout, size, rank, is_sampling)
+  local degrees, needed = degrees_in(layout, is_sampling)
+  local self = setmetatable({ size = size, rank = rank, degrees = degrees, layout = layout,
     comms = {} }, Mesh)
   if size % needed ~= 0 then
     require("rille.errors").usage("%s %s needs %d ranks or a multiple of that, and --ranks is %d",
-      prefix and "the rollout's layout" or "the layout", self, needed, size)
+      is_sampling and "the rollout's layout" or "the layout", self, needed, size)
   end
   degrees.data = size // needed
   self.places = self:places_of(rank)
@@ -177,25 +175,16 @@ function Mesh:comm(axis)
   return self.comms[axis] or error(("the %s axis has no other rank to work with"):format(axis))
 end
 
---- Refuses degrees that do not divide `--ranks`. With a hostfile, that is known only on the ranks.
----@param options table<string, any>
-function Mesh.check(options)
-  if options.ranks or not options.hostfile then
-    Mesh.new(options, options.ranks or 1, 0)
-    Mesh.new(options, options.ranks or 1, 0, "rollout_")
-  end
-end
-
---- Refuses a layout that does not divide `--model`, from its config alone.
----@param options table<string, any>
-function Mesh.check_model(options)
-  if Mesh.uses(options) and options.model then
+--- Refuses a layout that does not divide a model, from its config alone.
+---@param layout rille.Layout
+---@param model? string
+---@param offline? boolean
+function Mesh.check_model(layout, model, offline)
+  for _, is_sampling in ipairs(model and next(layout) and { false, true } or {}) do
     local loading = require("rille.models.loading")
-    for _, prefix in ipairs({ false, "rollout_" }) do
-      local size = select(2, Mesh.degrees_in(options, prefix or nil))
-      loading.sketch(loading.base_config_of(options.model, options.offline),
-        Mesh.new(options, size, 0, prefix or nil))
-    end
+    local _, size = degrees_in(layout, is_sampling)
+    loading.sketch(loading.base_config_of(assert(model), offline),
+      Mesh.new(layout, size, 0, is_sampling))
   end
 end
 
@@ -209,11 +198,11 @@ local function on_each(method)
 end
 
 --- On all ranks, makes the meshes of a command.
----@param options table<string, any>
-function Mesh.open(options)
+---@param layout rille.Layout
+function Mesh.open(layout)
   local comm = assert(meeting.comm, "a divided model needs --ranks")
-  local sampling = Mesh.new(options, comm.size, comm.rank, "rollout_")
-  Mesh.current, Mesh.sampling = Mesh.new(options, comm.size, comm.rank), nil
+  local sampling = Mesh.new(layout, comm.size, comm.rank, true)
+  Mesh.current, Mesh.sampling = Mesh.new(layout, comm.size, comm.rank), nil
   Mesh.sampling = not Mesh.current:divides_like(sampling) and sampling or nil
   meeting.mesh = Mesh.current
   meeting.leave_others = function() on_each(Mesh.disconnect) end

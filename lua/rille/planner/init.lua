@@ -51,7 +51,7 @@ function M.estimate(plan, rank, lengths, known)
     end
   end
   local work_of = require("rille.planner.work")
-  local work = work_of.new(plan.command.spec.demand(options), options, rank, lengths, known)
+  local work = work_of.new(plan, rank, lengths, known)
   work.is_spared = require("rille.memory_advice").is_memory_spared(plan)
   consult("work", work)
   work_of.count_sampling(work)

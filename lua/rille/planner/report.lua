@@ -29,7 +29,7 @@ M.options = {
 
 --- The estimates of a rank of each pipeline stage, the fullest first.
 local function estimates_of(plan, lengths, known)
-  local mesh, list = Mesh.new(plan.values, plan.values.ranks or 1, 0), {}
+  local mesh, list = Mesh.new(Mesh.layout_of(plan), plan.values.ranks or 1, 0), {}
   for stage = 0, mesh.degrees.pipeline - 1 do
     local estimate = planner.estimate(plan, mesh:moved(0, { pipeline = stage }), lengths, known)
     table.insert(list, list[1] and list[1].parts:peak() < estimate.parts:peak() and 1 or #list + 1,
@@ -196,7 +196,7 @@ function M.show(command)
     if result.fits == false then
       result.flags, result.peak_with_flags = advice.to_fit(plan, result.memory, measure)
     end
-    print(json.encode(result))
+    print(json.encode(result, { sort_keys = true }))
   else
     print_report(result, estimates[1], command, measure)
   end

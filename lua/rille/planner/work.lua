@@ -123,11 +123,10 @@ end
 ---@field adapter? string|false The folder of the policy's stored adapter.
 
 ---@param known rille.Outlines
-local function outline_for(known, model, mesh)
+local function outline_for(known, model, mesh, offline)
   local key = ("%s %s %s %d"):format(model.name, model.head, mesh, mesh.rank)
   local configs = known.configs
-  configs[model.name] = configs[model.name]
-    or require("rille.models.loading").base_config_of(model.name, mesh.options.offline)
+  configs[model.name] = configs[model.name] or loading.base_config_of(model.name, offline)
   known.outlines[key] = known.outlines[key] or outline_of(configs[model.name], mesh, model.head)
   return known.outlines[key]
 end
@@ -156,20 +155,20 @@ local function count_adapter(work, folder)
 end
 
 --- A rank's work, before any feature has had its say.
----@param demand rille.Demand
----@param options table<string, any>
+---@param plan rille.Plan
 ---@param rank integer
 ---@param lengths { prompt_tokens: integer, new_tokens: integer }
 ---@param known rille.Outlines
 ---@return rille.Work
-function M.new(demand, options, rank, lengths, known)
-  local mesh = Mesh.new(options, options.ranks or 1, rank)
+function M.new(plan, rank, lengths, known)
+  local options, demand = plan.values, plan.command.spec.demand(plan.values)
+  local mesh = Mesh.new(Mesh.layout_of(plan), options.ranks or 1, rank)
   local work = { demand = demand, options = options, mesh = mesh, models = {}, activation_bytes = 4,
     is_on_cpu = options.device == "cpu", forward_passes = 1, prompt_tokens = lengths.prompt_tokens,
     new_tokens = lengths.new_tokens, reused_passes = 0 }
   for i, asked in ipairs(demand.models) do
-    local model = { outline = outline_for(known, asked, mesh), trained = {}, matrix_bytes = 4,
-      adapter = 0 }
+    local model = { outline = outline_for(known, asked, mesh, options.offline), trained = {},
+      matrix_bytes = 4, adapter = 0 }
     for _, weight in ipairs(asked.is_trained and model.outline.weights or {}) do
       model.trained[weight] = not weight.is_fixed and select(2, shares.shape(weight.share)) or nil
     end
@@ -184,8 +183,8 @@ function M.new(demand, options, rank, lengths, known)
   end
   work.passes = count_passes(work, options.micro_batch_tokens)
   if demand.samples then
-    local other = Mesh.new(options, mesh.size, rank, "rollout_")
-    local outline = outline_for(known, demand.models[1], other)
+    local other = Mesh.new(mesh.layout, mesh.size, rank, true)
+    local outline = outline_for(known, demand.models[1], other, options.offline)
     work.sampling = { mesh = other, outline = outline, ---@diagnostic disable-line: missing-fields
       matrix_bytes = work.models[1].matrix_bytes }
   end

@@ -16,6 +16,9 @@ local M = {}
 --- without its flag.
 ---@field options? table<string, rille.Option>
 ---@field known_as? rille.OtherNames What switches it on in other tools.
+---@field translate? { mindspeed: fun(t: rille.mindspeed.Translation) } Sets its options from
+--- another tool's config, where `known_as` cannot say how.
+---@field layout? fun(config: table): rille.Layout How it divides models among the ranks.
 ---@field adds_choices? table<string, any[]> Further choices for the command's own options.
 ---@field requires? string[] Features or options that must be on.
 ---@field conflicts? string[] Features or options that must be off.
@@ -52,6 +55,7 @@ local FIELD_TYPES = {
   post_validate = "function", validate = "function", early_patch = "function", patch = "function",
   state = "table", live = "boolean", known_as = "table", saves_memory = "table", costs = "table",
   needs_language_model = "boolean", on_workers = "boolean", serves = "string",
+  layout = "function", translate = "table",
 }
 local COST_FIELDS = {
   "work", "layer", "memory", "traffic", "sweep", "changes_results", "is_last_resort",
@@ -93,6 +97,7 @@ function M.declare(declaration)
       feature.serves)
   end
   Schema.check_other_names(feature.known_as, "the feature " .. feature.name)
+  Schema.check_fields(feature.translate or {}, { "mindspeed" }, "a feature's translate")
   Schema.check_fields(feature.costs or {}, COST_FIELDS, "a feature's costs")
   feature.key, feature.declared_options = Schema.key(feature.name), {}
   feature.live = feature.live ~= false and feature.early_patch == nil

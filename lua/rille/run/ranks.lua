@@ -77,8 +77,9 @@ end
 
 --- If the options ask for ranks that nobody has started, runs this command line on them through
 --- mpirun, and ends the program as they end.
----@param options table<string, any>
-local function launch_if_needed(options)
+---@param command rille.Command
+local function launch_if_needed(command)
+  local options = command.options
   local mpirun = (options.hostfile or (options.ranks or 1) > 1) and require("rille.ranks.mpirun")
   if not mpirun or meeting.comm or mpirun.is_rank() then
     return
@@ -89,7 +90,8 @@ local function launch_if_needed(options)
   elseif not process.find("mpirun") then
     errors.fail("--ranks and --hostfile need Open MPI's mpirun (Debian's openmpi-bin) on the PATH")
   end
-  require("rille.parallel.mesh").check_model(options)
+  local Mesh = require("rille.parallel.mesh")
+  Mesh.check_model(Mesh.layout_of(command.plan), options.model, options.offline)
   local launch <close> = mpirun.prepare({
     program = { process.executable(), table.unpack(_G.arg.command_line) }, ranks = options.ranks,
     hosts = options.hostfile and require("rille.ranks.hosts").read(options.hostfile),
@@ -107,7 +109,7 @@ function M.prepare(command, first)
     table.insert(command.layers, require("rille.options.settings").flags({ "--ranks=" .. started }))
   end
   command:prepare()
-  launch_if_needed(command.options)
+  launch_if_needed(command)
 end
 
 --- As `prepare`, for a command that is no run. All ranks go through it, and rank 0 alone prints.

@@ -10,13 +10,14 @@ local wire = require("rille.dock.wire")
 ---@field serial integer That of the newest round.
 ---@field setting string What the rounds were begun under.
 
---- Generation that overlaps training. The prompts of the next `--staleness` rounds are drawn early,
+--- Generation that overlaps training. The prompts of the next few rounds are drawn early,
 --- and the workers sample for them from the newest weights while the run trains. Which weights a
 --- round gets never depends on timing, so a run repeats to the bit; and as checkpoints hold the
 --- prompts and those weights, it resumes to the bit too.
 ---@class rille.workers.Ahead
 ---@field private hub rille.workers.Hub
 ---@field private state rille.workers.AheadState
+---@field private lead integer How many rounds are drawn early.
 ---@field private under_way table<integer, rille.workers.Sampling> By serial.
 ---@field private due? { sampling: rille.workers.Sampling, bytes: string, version: integer }
 local Ahead = {}
@@ -28,9 +29,10 @@ local ROUND_SAMPLES = 1 << 32
 --- Nothing is drawn until the first round.
 ---@param hub rille.workers.Hub
 ---@param state rille.workers.AheadState
+---@param lead integer
 ---@return rille.workers.Ahead
-function Ahead.new(hub, state)
-  return setmetatable({ hub = hub, state = state, under_way = {} }, Ahead)
+function Ahead.new(hub, state, lead)
+  return setmetatable({ hub = hub, state = state, lead = lead, under_way = {} }, Ahead)
 end
 
 --- The heavy object that puts the older weights of those rounds into checkpoints.
@@ -41,7 +43,7 @@ function Ahead:older_weights()
   return {
     version = function() return 0 end,
     save = function(_, folder)
-      hub:versions():save(folder, run.state.step - run.options.staleness, run.state.step - 1)
+      hub:versions():save(folder, run.state.step - self.lead, run.state.step - 1)
     end,
     restore = function(_, folder)
       if hub.is_leading then
@@ -73,14 +75,14 @@ end
 --- Puts the older weights into checkpoints, and drops what a step will not need as it begins.
 ---@param patcher rille.Patcher
 function Ahead:follow_run(patcher)
-  local hub, staleness = self.hub, self.hub.run.options.staleness
-  if staleness > 0 then
+  local hub = self.hub
+  if self.lead > 0 then
     hub.run:track("older_weights", self:older_weights())
   end
   patcher:wrap("run.step_begin", function(inner, step)
     self:drop_strays()
     if hub.is_leading then
-      hub:versions():keep_from(step - 1 - staleness)
+      hub:versions():keep_from(step - 1 - self.lead)
     end
     return inner(step)
   end, { keeps_tensors = false })
@@ -90,7 +92,7 @@ end
 ---@private
 function Ahead:begin(round, prompts)
   local hub, newest = self.hub, self.hub:version()
-  local is_held = round.version == newest or round.version >= newest - hub.run.options.staleness
+  local is_held = round.version == newest or round.version >= newest - self.lead
     and meeting.from_first("the weights of a round",
       { is_held = hub.is_leading and hub:versions():find(round.version) ~= nil }).is_held
   round.version = is_held and round.version or newest
@@ -120,7 +122,7 @@ function Ahead:prompts(draw, count)
     state.rounds, state.setting = {}, setting
   end
   self:drop_strays()
-  for place = 1, run.options.staleness + 1 do
+  for place = 1, self.lead + 1 do
     local missing = place * count - #state.prompts
     for _, prompt in ipairs(missing > 0 and copies(draw(missing), 1, missing) or {}) do
       table.insert(state.prompts, prompt)

@@ -62,15 +62,15 @@ end
 --- What a worker needs in order to start.
 ---@param run rille.Run Its model and reward are loaded.
 ---@param launch table From `launch_of`.
----@param roles table<string, boolean>
+---@param workers rille.workers.Settings
 ---@return rille.workers.Briefing
-function M.of(run, launch, roles)
+function M.of(run, launch, workers)
   local pipeline, reward = run.command.pipeline, run.reward
   local is_script = not fs.exists(require("rille.run.pipelines").path(pipeline))
   local briefing = {
-    version = require("rille").version, roles = roles, pipeline = pipeline, features = {},
+    version = require("rille").version, roles = workers.roles, pipeline = pipeline, features = {},
     script = is_script and sources.offer(run.folder, pipeline, fs.read(pipeline)) or nil,
-    options = launch.options, origin = run.origin:state(), timeout = run.options.worker_timeout,
+    options = launch.options, origin = run.origin:state(), timeout = workers.timeout,
     folder = fs.absolute(run.folder), working_folder = fs.absolute("."),
     reward = reward and { name = reward.name, files = {} },
   }

@@ -28,26 +28,26 @@ local function start(post)
     { environment = environment, stdout = "inherit", stderr = "inherit" })
 end
 
---- Starts the workers that the options ask for.
+--- Starts the workers that the settings ask for.
 ---@param address string The dock's.
 ---@param roles string[]
----@param options table<string, any>
+---@param settings rille.workers.Settings
 ---@return rille.workers.Fleet
-function Fleet.start(address, roles, options)
-  local posts, devices = {}, options.worker_devices
+function Fleet.start(address, roles, settings)
+  local posts, devices = {}, settings.devices
   local threads = require("rille.device").threads()
   for _, role in ipairs(roles) do
-    local count = options[role .. "_workers"]
+    local count = settings.counts[role]
     for _ = 1, count do
-      local device = devices[#posts % math.max(1, #devices) + 1] or options.device
+      local device = devices[#posts % #devices + 1]
       local arguments = { process.executable(), "worker", address, "--role", role, "--quiet",
-        "--device", device, "--threads", options.worker_threads or math.max(1, threads // count) }
+        "--device", device, "--threads", settings.threads or math.max(1, threads // count) }
       local post = { role = role, deaths = 0, arguments = arguments }
       posts[#posts + 1] = post
       start(post)
     end
   end
-  return setmetatable({ posts = posts, timeout = options.worker_timeout }, Fleet)
+  return setmetatable({ posts = posts, timeout = settings.timeout }, Fleet)
 end
 
 --- Notes that a role has finished a task, so that its earlier deaths were no pattern.

@@ -14,6 +14,16 @@ local terminal = require("rille.terminal")
 ---@field topic? rille.dock.Topic On rank 0, until it is collected or cancelled.
 ---@field tasks integer
 
+--- Which workers a run has, and how it treats them.
+---@class rille.workers.Settings
+---@field roles table<string, boolean> Those that are separate.
+---@field counts table<string, integer> By role: how many the run starts itself.
+---@field timeout number The seconds for which one may be silent.
+---@field batch? integer Items in a task; by default, an equal share for each worker.
+---@field threads? integer Of each that the run starts.
+---@field devices string[] Which those take in turn.
+---@field dock { shards: integer, tcp: string?, keys: string? }
+
 --- The run's side of its workers. Every rank makes the same calls. Rank 0 keeps the dock and deals
 --- with the workers, and the others get the results from it.
 ---@class rille.workers.Hub
@@ -21,6 +31,7 @@ local terminal = require("rille.terminal")
 ---@field roles table<string, boolean> Those that are separate.
 ---@field is_leading boolean
 ---@field is_saving? boolean A checkpoint is being written, which no signal may interrupt.
+---@field private settings rille.workers.Settings
 ---@field private launch table
 ---@field private dock? rille.Dock
 ---@field private fleet rille.workers.Fleet
@@ -37,11 +48,12 @@ Hub.ROLES = { "rollout", "reward", "reference", "critic", "vision" }
 
 --- A hub that opens its dock when it is first needed.
 ---@param run rille.Run
----@param roles table<string, boolean>
+---@param settings rille.workers.Settings
 ---@return rille.workers.Hub
-function Hub.new(run, roles)
-  return setmetatable({ run = run, roles = roles, is_leading = run.comm.rank == 0, orders = 0,
-    launch = briefing.launch_of(run.command), names = {}, repeats = 0 }, Hub)
+function Hub.new(run, settings)
+  return setmetatable({ run = run, settings = settings, roles = settings.roles, orders = 0,
+    is_leading = run.comm.rank == 0, launch = briefing.launch_of(run.command), names = {},
+    repeats = 0 }, Hub)
 end
 
 --- On rank 0, opens the dock and starts the run's own workers, unless that is done.
@@ -50,15 +62,15 @@ function Hub:open()
   if self.dock or not self.is_leading then
     return
   end
-  local run, options = self.run, self.run.options
+  local run, settings = self.run, self.settings
   sources.tidy(run.folder)
-  self.dock = require("rille.dock").serve({ shards = options.dock_shards, folder = run.folder,
-    tcp = options.dock_tcp, keys = options.dock_keys })
+  self.dock = require("rille.dock").serve({ shards = settings.dock.shards, folder = run.folder,
+    tcp = settings.dock.tcp, keys = settings.dock.keys })
   local server = self.dock.server --[[@as rille.dock.Server]]
   self.dock.poll, self.weights = function() self:keep_waiting() end, Weights.new(self.dock)
   self.dock:add("briefing", { prompts = 1, columns = { "briefing" } })
-    :put({ briefing = { briefing.of(run, self.launch, self.roles) } }, { 1 })
-  self.fleet = Fleet.start(self.dock.address, Hub.ROLES, options)
+    :put({ briefing = { briefing.of(run, self.launch, settings) } }, { 1 })
+  self.fleet = Fleet.start(self.dock.address, Hub.ROLES, settings)
   if run.server and run.server.socket then
     server:sweep(run.server.socket)
   end
@@ -82,7 +94,7 @@ function Hub:census()
   local members, counts, names = self.dock:members(), {}, {}
   for _, member in ipairs(members) do
     local about = member.about
-    if about.role and about.name and member.silence <= self.run.options.worker_timeout then
+    if about.role and about.name and member.silence <= self.settings.timeout then
       counts[about.role], names[about.name] = (counts[about.role] or 0) + 1, about
       if not (self.names[about.name] or about.is_quiet) then
         terminal.note(about.name .. " has joined")
@@ -114,7 +126,7 @@ function Hub:keep_waiting()
   self:check_keeper(not self.keeper or self.names[self.keeper])
   self.fleet:tend(members)
   local role = self.awaited
-  if role and not counts[role] and self.run.options[role .. "_workers"] == 0 then
+  if role and not counts[role] and self.settings.counts[role] == 0 then
     self.awaited = nil
     terminal.note(("waiting for a worker: rille worker %s --role %s"):format(self.run.folder, role))
   end
@@ -166,9 +178,8 @@ function Hub:submit(role, work, make)
   local items, extra, keys = make()
   local counts, members = self:census()
   self.fleet:tend(members)
-  local workers = math.max(1, counts[role] or 0, self.run.options[role .. "_workers"])
-  local tasks = tasks_of(items, keys or {},
-    self.run.options.worker_batch or math.ceil(#items / workers))
+  local workers = math.max(1, counts[role] or 0, self.settings.counts[role])
+  local tasks = tasks_of(items, keys or {}, self.settings.batch or math.ceil(#items / workers))
   if #tasks == 0 then
     return { role = role, tasks = 0 }
   end

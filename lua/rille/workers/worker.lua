@@ -198,13 +198,11 @@ end
 
 --- Starts the run's pipeline, which never returns.
 ---@private
-function Worker:start(options)
+function Worker:start(own)
   local briefing = self.briefing
   require("rille.host.fs").enter(briefing.working_folder) -- on another host it may not exist
-  local own = { attach = false, device = options.device, threads = options.threads,
-    tensor_parallel = meeting.comm and meeting.comm.size,
-    out = fs.exists(briefing.folder .. "/run.json")
-      and ("%s/workers/%s-%d"):format(briefing.folder, self.about.role, self.about.pid) or nil }
+  own.attach, own.out = false, fs.exists(briefing.folder .. "/run.json")
+    and ("%s/workers/%s-%d"):format(briefing.folder, self.about.role, self.about.pid) or nil
   local path = briefing.script and briefing.pipeline
     or require("rille.run.pipelines").path(briefing.pipeline)
   local text = briefing.script and sources.find(briefing.folder, briefing.script) or fs.read(path)
@@ -226,7 +224,8 @@ end
 
 --- Does what the options of `rille worker` say.
 ---@param options table<string, any>
-function Worker.main(options)
+---@param own table<string, any> Options of its pipeline, in place of the run's.
+function Worker.main(options, own)
   local dock <close> = require("rille.dock").connect(options.run,
     { key = options.key, job_key = options.job_key })
   local host, pid = require("rille.host.machine").identity(), system.pid()
@@ -240,7 +239,7 @@ function Worker.main(options)
   local _ <close> = cleanup(function() terminal.is_silent = false end)
   self.briefing = dock:topic("briefing"):get_rows(nil, { "briefing" }, { 1 }).data.briefing[1]
   self:check_place()
-  self:start(options)
+  self:start(own)
 end
 
 return Worker

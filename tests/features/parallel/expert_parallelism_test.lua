@@ -29,13 +29,13 @@ function T.test_it_samples_the_bits_of_one_rank_and_has_its_gradient_while_exper
     expected .. "/model/model.safetensors", "the weights")
 end
 
-local function sketch(family, options)
-  local mesh = require("rille.parallel.mesh").new(options, options.expert_parallel, 1)
+local function sketch(family, axis)
+  local mesh = require("rille.parallel.mesh").new({ expert = axis }, axis.degree, 1)
   return loading.sketch(loading.config_of(training.folder(family)), mesh)
 end
 
 function T.test_a_rank_keeps_its_part_of_the_experts_and_all_else()
-  local _, weights = sketch("gpt_oss", { expert_parallel = 4 })
+  local _, weights = sketch("gpt_oss", { degree = 4 })
   for _, weight in ipairs(weights) do
     lu.assertEquals(select(2, shares.shape(weight.share)) * (weight.stack and 4 or 1),
       weight:numel(), weight.name)
@@ -43,9 +43,9 @@ function T.test_a_rank_keeps_its_part_of_the_experts_and_all_else()
 end
 
 function T.test_layouts_and_maps_that_do_not_fit_are_refused_with_the_numbers()
-  support.raises("needs a model with experts", sketch, "qwen3", { expert_parallel = 2 })
+  support.raises("needs a model with experts", sketch, "qwen3", { degree = 2 })
   support.raises("expert degree 3 does not divide the model's 8 experts; --expert-slots 9", sketch,
-    "qwen3_moe", { expert_parallel = 3 })
+    "qwen3_moe", { degree = 3 })
   local whole = { { 0, 1 }, { 2, 3 } }
   for message, layers in pairs({
     ["is a map for 1 ranks, and --expert-parallel is 2"] = { { { 0, 1, 2, 3 } } },
@@ -54,7 +54,7 @@ function T.test_layouts_and_maps_that_do_not_fit_are_refused_with_the_numbers()
     ["experts are 0 to 3, and a device has 4"] = { whole, { { 0, 1 }, { 2, 4 } } },
   }) do
     support.raises(message, sketch, "gpt_oss",
-      { expert_parallel = 2, expert_map = support.temp_file(".json", files.encode_map(layers)) })
+      { degree = 2, map = support.temp_file(".json", files.encode_map(layers)) })
   end
 end
 

@@ -5,12 +5,15 @@ local json = require("rille.json")
 ---@class rille.parallel.axes.context
 local M = {}
 
+---@class rille.Axis
+---@field divides_heads? boolean Of the context axis: its attention gives each rank some heads.
+
 local function check_block(block, layer, mesh)
   local degree, tensor = mesh.degrees.context, mesh.degrees.tensor
   if block.mixes_tokens then
     errors.usage("--context-parallel divides a sequence among ranks, but layer %d has %s, which "
       .. "needs all of it", layer.index, block.mixes_tokens)
-  elseif block == layer.self_attn and mesh.options.context_algorithm == "ulysses"
+  elseif block == layer.self_attn and mesh.layout.context.divides_heads
     and block.heads % degree ~= 0 then
     errors.usage("--context-parallel %d does not divide the %d attention heads%s; "
       .. "--context-algorithm ring takes any number", degree, block.heads,

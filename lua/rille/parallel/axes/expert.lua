@@ -8,6 +8,10 @@ local shares = require("rille.ranks.shares")
 ---@class rille.parallel.axes.expert
 local M = {}
 
+---@class rille.Axis
+---@field map? string Of the expert axis: the file that says which experts each rank holds.
+---@field slots? integer Or the room for a layer's experts and their replicas, on all its ranks.
+
 --- Where one layer's experts are. Slots are numbered through the ranks, equally many on each.
 ---@class rille.Placement
 ---@field id integer The same on all ranks of its mesh.
@@ -99,9 +103,8 @@ end
 
 --- The layers of `--expert-map`, if it is for this mesh's degree and not for the other mesh's.
 local function read_map(mesh, blocks)
-  local options = mesh.options
-  local path, degrees = options.expert_map, { options.expert_parallel,
-    options.rollout_expert_parallel or options.expert_parallel }
+  local axis = mesh.layout.expert
+  local path, degrees = axis.map, { axis.degree, axis.sampling or axis.degree }
   local layers = path and require("rille.eplb.files").read_map(path)
   if not layers then
     return nil
@@ -119,7 +122,7 @@ end
 
 --- In order; or with `--expert-slots`, as EPLB places equal loads.
 local function first_map(count, mesh)
-  local degree, slots, loads = mesh.degrees.expert, mesh.options.expert_slots, {}
+  local degree, slots, loads = mesh.degrees.expert, mesh.layout.expert.slots, {}
   if slots then
     for expert = 1, count do
       loads[expert] = 1

@@ -7,14 +7,18 @@ local shares = require("rille.ranks.shares")
 ---@class rille.parallel.axes.pipeline
 local M = {}
 
+---@class rille.Axis
+---@field sizes? string[] Of the pipeline axis: the layers of each chunk, with or without commas.
+---@field each? integer Or those of every chunk. By default, a stage has one chunk.
+
 --- How many layers each chunk has.
 ---@param layers integer
 ---@param stages integer
----@param options table<string, any>
+---@param axis rille.Axis
 ---@return integer[]
-function M.chunk_sizes(layers, stages, options)
-  local sizes, sum, each = {}, 0, options.virtual_stage_layers
-  for word in table.concat(options.stage_layers or {}, ","):gmatch("[^,%s]+") do
+local function chunk_sizes(layers, stages, axis)
+  local sizes, sum, each = {}, 0, axis.each
+  for word in table.concat(axis.sizes or {}, ","):gmatch("[^,%s]+") do
     sizes[#sizes + 1] = word:find("^0*[1-9]%d?%d?%d?$") and math.tointeger(tonumber(word))
       or errors.usage("--stage-layers takes numbers of layers from 1, not %s", word)
     sum = sum + sizes[#sizes]
@@ -45,7 +49,7 @@ function M.divide(network, mesh)
       holders[weight] = holder
     end
   end
-  for chunk, size in ipairs(M.chunk_sizes(#layers, stages, mesh.options)) do
+  for chunk, size in ipairs(chunk_sizes(#layers, stages, mesh.layout.pipeline)) do
     for index = done + 1, done + size do
       layers[index].chunk = chunk
       give(layers[index], schedule.stage_of(chunk, stages))
