@@ -2,6 +2,10 @@
 --- folder holds, may still ask for the old one.
 ---@type table<string, string>
 return {
+  ["rille.attach.address"] = "rille.sockets.address",
+  ["rille.attach.guard"] = "rille.sockets.guard",
+  ["rille.attach.keys"] = "rille.sockets.keys",
+  ["rille.attach.line"] = "rille.sockets.line",
   ["rille.cluster.hosts"] = "rille.ranks.hosts",
   ["rille.cluster.mpirun"] = "rille.ranks.mpirun",
   ["rille.cluster.node_list"] = "rille.ranks.node_list",

@@ -1,8 +1,11 @@
+local Line = require("rille.sockets.line")
 local fs = require("rille.fs")
 local json = require("rille.json")
 local live = require("tests.support.live")
 local lu = require("luaunit")
+local protocol = require("rille.attach.protocol")
 local runs = require("tests.support.runs")
+local sockets = require("rille.sockets")
 local support = require("tests.support")
 local T = {}
 
@@ -77,6 +80,38 @@ function T.test_looking_and_faulty_code_change_nothing()
   job:ask("run.options.pause = 0.3")
   lu.assertStrContains(job:ask("save", "--timeout", "0.1"), "step-000002")
   job:ask("run.options.pause = 0")
+  job:ask("resume")
+  assert_unharmed(job)
+end
+
+function T.test_a_malformed_request_is_refused_and_the_job_goes_on()
+  local job <close> = walk()
+  local line = Line.open("ipc://" .. json.read(job.out .. "/attach.json").socket, "it", nil, "")
+  local function answer(...)
+    line.socket:send(...)
+    return live.eventually(function()
+      local message = assert(sockets.await(line.socket, 60))
+      return message[2] ~= "ping" and table.concat(message, " ")
+    end)
+  end
+  lu.assertStrContains(answer("GET /"), "speaks " .. protocol.version)
+  for expected, request in pairs({
+    ["it has no verb"] = { "vanish" },
+    ["it has no verb that the job knows"] = {},
+    ["look takes topic"] = { "look" },
+    ["watch takes nothing"] = { "watch", "a" },
+    ["evaluate takes code, seconds, folder"] = { "evaluate", "stop()" },
+    ["evaluate takes a finite"] = { "evaluate", "stop()", "1e999", "" },
+    ["evaluate takes a finite number"] = { "evaluate", "stop()", "soon", "" },
+  }) do
+    lu.assertStrContains(answer(protocol.version, 1, table.unpack(request)),
+      "1 refused " .. expected)
+  end
+  lu.assertEquals(answer(protocol.version, 2, "evaluate", "run.step", 9, "\0"),
+    "2 done true 0\n false")
+  line.socket:send(protocol.version, 3, "evaluate", ("x"):rep(protocol.MOST_BYTES + 1), 9, "")
+  live.eventually(function() return line:is_cut() end)
+  line:close()
   job:ask("resume")
   assert_unharmed(job)
 end

@@ -108,6 +108,26 @@ function T.test_balanced_reads_even_out_the_lengths()
   lu.assertEquals(topic:get("c", { "x" }, 3, { pick = "balanced" }).indexes, { 2, 3, 6 })
 end
 
+function T.test_the_balanced_pick_is_that_of_a_search_through_all_parts()
+  local stream = require("rille.random").stream(1)
+  for _ = 1, 200 do
+    local wanted, offers, lengths, parts = stream:integer(1, 5), {}, {}, {}
+    for i = 1, stream:integer(wanted, 40) do
+      offers[i], lengths[i], parts[i] = i, stream:integer(0, 6), { load = 0 }
+    end
+    local found = require("rille.dock.balance")(offers, lengths, wanted)
+    for i = 1, #offers // wanted * wanted do
+      local best
+      for _, part in ipairs({ table.unpack(parts, 1, #offers // wanted) }) do
+        local is_better = not best or 10 * part.load + #part < 10 * best.load + #best
+        best = #part < wanted and is_better and part or best
+      end
+      best.load, best[#best + 1] = best.load + lengths[offers[i]], offers[i]
+    end
+    lu.assertEquals({ table.unpack(found) }, { table.unpack(parts[1]) })
+  end
+end
+
 function T.test_partial_rollout_offers_unfinished_rows_again_and_keeps_untrained_ones()
   local dock <close> = dock_module.serve({ shards = 2 })
   local topic = dock:add("t", { prompts = 2, group_size = 2, columns = SPEC.columns,

@@ -42,7 +42,7 @@ end
 function Client:look(topic)
   self.connection:send("look", topic)
   local answer = self:answer(math.huge) --[[@as table]]
-  return answer[1], answer[2], answer[3]
+  return answer[1], answer[2], tonumber(answer[3])
 end
 
 ---@package
@@ -66,7 +66,7 @@ function Client:evaluate_in_job(code)
   end
   answer = answer or self:answer(math.huge) --[[@as table]]
   self.are_views_hidden = answer[3] == "true"
-  return answer[1] == "true", answer[2] or ""
+  return answer[1] == "true", answer[2]
 end
 
 --- Evaluates code and shows the outcome.
@@ -117,7 +117,7 @@ function Client:converse()
 
   if console.is_interactive then
     local now = status()
-    terminal.note(("%s, %s after step %d of %d. Type help, or Ctrl-D to leave."):format(
+    terminal.note(("%s, %s after step %s of %s. Type help, or Ctrl-D to leave."):format(
       now.pipeline, now.state, now.step, now.steps))
   end
   local ok = console.loop(evaluator)

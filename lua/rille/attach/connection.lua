@@ -1,4 +1,5 @@
 local Line = require("rille.sockets.line")
+local errors = require("rille.errors")
 local interrupt = require("rille.host.interrupt")
 local protocol = require("rille.attach.protocol")
 local system = require("rille.host.system")
@@ -8,6 +9,7 @@ local terminal = require("rille.terminal")
 ---@class rille.attach.Connection
 ---@field ending? string How the job or the line ended, once it has. It follows "the job".
 ---@field id integer Of the last request.
+---@field private verb string Of the last request.
 ---@field private socket rille.Socket
 ---@field private line rille.sockets.Line
 local Connection = {}
@@ -26,10 +28,15 @@ function Connection.open(endpoint, name, keys)
 end
 
 --- Sends a request, under a new id.
----@param ... string|number
-function Connection:send(...)
-  self.id = self.id + 1
-  self.socket:send(protocol.version, self.id, ...)
+---@param verb string
+---@param ... string|number The first is a string.
+function Connection:send(verb, ...)
+  if #(... or "") > protocol.MOST_BYTES then
+    errors.fail("a job takes at most %d MiB of code at once; put it in a file for dofile",
+      protocol.MOST_BYTES >> 20)
+  end
+  self.id, self.verb = self.id + 1, verb
+  self.socket:send(protocol.version, self.id, verb, ...)
 end
 
 --- Withdraws the last request: its code is stopped, or never run.
@@ -50,8 +57,14 @@ function Connection:drain()
       self.ending = text
     elseif is_awaited and kind == "output" then
       io.stdout:write(terminal.plain_lines(text))
+    elseif is_awaited and kind == "refused" then
+      self.ending = "refused a request: " .. text
     elseif is_awaited and kind == "done" then
-      return { table.unpack(message, 3) }
+      local gives = protocol.VERBS[self.verb].gives
+      if gives and #message == #gives + 2 then
+        return { table.unpack(message, 3) }
+      end
+      self.ending = "gave a malformed answer to " .. self.verb
     end
     interrupt.check()
   end

@@ -21,6 +21,14 @@ Gateway.__index = Gateway
 
 local TICK_SECONDS, PING_SECONDS, HOLD_WARNING_SECONDS = 0.1, 0.5, 10
 
+--- A gateway with no doors yet.
+---@param link rille.Socket
+---@return rille.attach.Gateway
+function Gateway.new(link)
+  return setmetatable({ link = link, doors = {}, clients = {}, pinged_at = 0,
+    published = { activity = { text = "starting", at = system.now() } } }, Gateway)
+end
+
 function Gateway:open_door(address, lock)
   local door, bound = sockets.listen(address, protocol.MOST_BYTES, lock)
   self.doors[#self.doors + 1] = door
@@ -50,13 +58,22 @@ function Gateway:broadcast(...)
   end
 end
 
-function Gateway:hear_client(number, identity, version, id, verb, ...)
-  local door, name = self.doors[number], number .. identity
-  if version ~= protocol.version or not verb then
+--- Lets a well-formed request in, and turns any other away.
+function Gateway:screen(number, message)
+  local door, identity, version, id, verb = self.doors[number], table.unpack(message, 1, 4)
+  local arguments = table.move(message, 5, #message, 1, {})
+  local fault, name = protocol.fault_of(verb, arguments), number .. identity
+  if version ~= protocol.version then
     door:send(identity, "", "ended", "speaks " .. protocol.version .. "; use the job's own rille")
-    return
+  elseif fault then
+    door:send(identity, id or "", "refused", fault)
+  else
+    self.clients[name] = self.clients[name] or { door = door, identity = identity }
+    self:hear_client(name, id, verb, table.unpack(arguments))
   end
-  self.clients[name] = self.clients[name] or { door = door, identity = identity }
+end
+
+function Gateway:hear_client(name, id, verb, ...)
   if verb == "look" then
     local topic, activity = self.published[...], self.published.activity
     local held = self.held and { text = "attached code", at = self.held.at } or activity
@@ -108,15 +125,15 @@ function Gateway:watch_over(held, now)
   end
 end
 
+--- Takes in what the job has sent, and a message from each door.
 function Gateway:turn()
-  zmq.wait(self.held and TICK_SECONDS or PING_SECONDS, self.link, table.unpack(self.doors))
   for message in self.link.receive, self.link do
     self:hear_job(table.unpack(message))
   end
   for number, door in ipairs(self.doors) do
     local message = door:receive()
     if message then
-      self:hear_client(number, table.unpack(message, 1, math.min(#message, 8)))
+      self:screen(number, message)
     end
   end
   local now = system.now()
@@ -130,16 +147,19 @@ function Gateway:turn()
 end
 
 --- Serves until the job closes the link, whose address is the argument.
----@param arguments string[]
-return function(arguments)
-  local gateway = setmetatable({ link = Attendant.link_of(arguments), doors = {}, clients = {},
-    published = { activity = { text = "starting", at = system.now() } }, pinged_at = 0 }, Gateway)
+local function serve(_, arguments)
+  local gateway = Gateway.new(Attendant.link_of(arguments))
   local settings = sockets.await(gateway.link, math.huge) --[[@as string[] ]]
   Attendant.reply(gateway.link, gateway.listen, gateway, table.unpack(settings))
   while not gateway.is_over do
+    zmq.wait(gateway.held and TICK_SECONDS or PING_SECONDS, gateway.link,
+      table.unpack(gateway.doors))
     gateway:turn()
   end
   for _, door in ipairs(gateway.doors) do
     door:close()
   end
 end
+
+-- Its thread calls the module.
+return setmetatable(Gateway, { __call = serve })

@@ -30,7 +30,7 @@ local zmq = require("rille.host.zmq")
 local Server = {}
 Server.__index = Server
 
-local IDLE_SECONDS, REMINDER_SECONDS = 0.1, 30
+local IDLE_SECONDS, REMINDER_SECONDS, MOST_TASKS = 0.1, 30, 1000
 
 --- A server that does not listen yet.
 ---@param run rille.Run
@@ -54,15 +54,17 @@ end
 ---@private
 function Server:add_evaluation(client, id, code, limit, folder)
   local session = self:session(client)
+  local function finish(ok, text)
+    self.link:send(client, id, "done", tostring(ok), text,
+      tostring(require("rille.attach.views").are_hidden_in(session)))
+  end
+  if #self.tasks >= MOST_TASKS then
+    return finish(false, ("%d requests are waiting for the job already"):format(MOST_TASKS))
+  end
   table.insert(self.tasks, Task.new({
-    client = client, id = id, folder = folder or "",
-    limit = tonumber(limit) or Task.DEFAULT_SECONDS,
+    client = client, id = id, folder = folder, limit = tonumber(limit), finish = finish,
     write = function(text) self.link:send(client, id, "output", text) end,
-    finish = function(ok, text)
-      self.link:send(client, id, "done", tostring(ok), text,
-        tostring(require("rille.attach.views").are_hidden_in(session)))
-    end,
-  }, function() return session:evaluate(code or "") end))
+  }, function() return session:evaluate(code) end))
 end
 
 ---@private

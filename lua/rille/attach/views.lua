@@ -9,7 +9,7 @@ local terminal = require("rille.terminal")
 local M = {}
 
 --- Gives a topic's text, what the job is doing, and for how many seconds it has done so.
----@alias rille.attach.Look fun(topic: string): string, string?, number|string?
+---@alias rille.attach.Look fun(topic: string): string, string?, number?
 
 local NAMES = { status = true, metrics = true, samples = true, interrupt = true }
 
@@ -26,7 +26,8 @@ end
 
 local SAMPLE_LIST = {
   __tostring = function(samples)
-    local lines, prompt = { samples[1] and "step " .. samples[1].step or "no samples yet" }, nil
+    local lines = { samples[1] and ("step %s"):format(samples[1].step) or "no samples yet" }
+    local prompt
     for number, sample in ipairs(samples) do
       if type(sample.prompt) == "string" and sample.prompt ~= prompt then
         prompt = sample.prompt
@@ -38,6 +39,10 @@ local SAMPLE_LIST = {
   end,
 }
 
+local function record(value, topic)
+  return json.is_object(value) and value or errors.fail("the job's %s cannot be read", topic)
+end
+
 --- The three commands.
 ---@param look rille.attach.Look
 ---@return table<string, function>
@@ -48,7 +53,7 @@ function M.commands(look)
   ---@return table
   function commands.status()
     local text, activity, seconds = look("status")
-    local status = json.decode(text)
+    local status = record(json.decode(text, "the job's status"), "status")
     status.activity = activity
     status.activity_seconds = seconds and (seconds * 100 // 1) / 100
     return status
@@ -58,7 +63,7 @@ function M.commands(look)
   ---@return table<string, any>
   function commands.metrics()
     local text = look("metrics")
-    return json.decode(text ~= "" and text or "{}")
+    return record(json.decode(text ~= "" and text or "{}", "the job's metrics"), "metrics")
   end
 
   --- The last finished step's lines of samples.jsonl, as a list.
@@ -68,8 +73,11 @@ function M.commands(look)
     if count ~= nil and math.type(count) ~= "integer" then
       errors.usage("samples takes a count, not %s", show.brief(count))
     end
-    local all = json.decode("[" .. look("samples") .. "]")
-    return setmetatable(table.move(all, 1, math.min(count or #all, #all), 1, {}), SAMPLE_LIST)
+    local all, list = json.decode("[" .. look("samples") .. "]", "the job's samples"), {}
+    for i = 1, math.min(count or #all, #all) do
+      list[i] = record(all[i], "samples")
+    end
+    return setmetatable(list, SAMPLE_LIST)
   end
 
   return commands

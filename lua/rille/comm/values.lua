@@ -75,13 +75,17 @@ end
 local function read(text, at, depth, unpack)
   local tag = text:sub(at, at)
   if FORMATS[tag] then
+    local room = #text - at - 8
+    if room < 0 or tag == "s" and math.ult(room, (FORMATS.i:unpack(text, at + 1))) then
+      errors.fail("the value at byte %d is cut short", at)
+    end
     return FORMATS[tag]:unpack(text, at + 1)
   elseif tag == "n" or CONSTANTS[tag] ~= nil then
     return CONSTANTS[tag], at + 1
-  elseif depth > MOST_DEPTH then
-    errors.fail("it is over %d deep", MOST_DEPTH)
-  elseif not (TABLES[tag] or tag == "u" and unpack) then
+  elseif not (TABLES[tag] or tag == "u" and unpack and text:sub(at + 1, at + 1) ~= "u") then
     errors.fail("no value begins at byte %d", at)
+  elseif depth > MOST_DEPTH and tag ~= "u" then
+    errors.fail("it is over %d deep", MOST_DEPTH)
   end
   local key, value
   value, at = read(text, at + 1, depth + 1, unpack)
@@ -95,6 +99,9 @@ local function read(text, at, depth, unpack)
   end
   key, at = read(text, at, depth + 1, unpack)
   while key ~= nil do
+    if key ~= key then
+      errors.fail("the key before byte %d is not a number", at)
+    end
     result[key], at = read(text, at, depth + 1, unpack)
     key, at = read(text, at, depth + 1, unpack)
   end
@@ -106,7 +113,11 @@ end
 ---@param unpack? fun(packed: any): any Undoes the `pack` of an extension.
 ---@return any
 function M.decode(text, unpack)
-  return (read(text, 1, 0, unpack))
+  local value, after = read(text, 1, 0, unpack)
+  if after <= #text then
+    errors.fail("the value ends at byte %d of %d", after - 1, #text)
+  end
+  return value
 end
 
 return M

@@ -1,4 +1,6 @@
 local Attendant = require("rille.sockets.attendant")
+local checked_arguments = require("rille.dock.arguments")
+local errors = require("rille.errors")
 local sockets = require("rille.sockets")
 local system = require("rille.host.system")
 local wire = require("rille.dock.wire")
@@ -36,9 +38,18 @@ local function send(client, ...)
   client.is_gone = client.is_gone or not client.door:send(client.identity, ...)
 end
 
+--- A desk with no doors yet.
+---@param service rille.dock.Service
+---@return rille.dock.Desk
+function Desk.new(service)
+  return setmetatable({ service = service, doors = {}, clients = {}, waiting = {}, arrivals = 0,
+    pinged_at = 0 }, Desk)
+end
+
 function Desk:result_of(request)
-  local verb = self.service.verbs[request.verb] or error("the dock cannot " .. request.verb, 0)
-  request.arguments = request.arguments or wire.decode(wire.checked(request.frames), true)
+  local verb = self.service.verbs[request.verb] or errors.fail("the dock cannot %s", request.verb)
+  request.arguments = request.arguments
+    or checked_arguments(request.verb, wire.decode(wire.checked(request.frames), true))
   local result = verb(self.service, request.arguments, request.client)
   local seconds = math.min(request.arguments.wait or 0, LONGEST_WAIT)
   request.deadline = request.deadline or system.now() + seconds
@@ -67,7 +78,7 @@ end
 function Desk:hear(number, message)
   local identity, version, id, verb = table.unpack(message, 1, 4)
   local door, name = self.doors[number], number .. identity
-  if version ~= wire.version or not message[5] then
+  if version ~= wire.version or not verb then
     door:send(identity, id or "", "failed", "the dock speaks " .. wire.version)
     return
   elseif not self.clients[name] then
@@ -80,12 +91,17 @@ function Desk:hear(number, message)
     frames = table.move(message, 5, #message, 1, {}) })
 end
 
-function Desk:turn(link)
+--- Waits until a message comes or something is due.
+function Desk:wait(link)
   local until_time = self.pinged_at + PING_SECONDS
   for _, request in ipairs(self.waiting) do
     until_time = math.min(until_time, request.deadline)
   end
   zmq.wait(math.max(0, until_time - system.now()) + 0.001, link, table.unpack(self.doors))
+end
+
+--- Takes in what has come, and answers what it can.
+function Desk:turn()
   for number, door in ipairs(self.doors) do
     for message in door.receive, door do
       self:hear(number, message)
@@ -105,7 +121,6 @@ function Desk:turn(link)
 end
 
 function Desk:listen(settings)
-  self.service = require("rille.dock." .. settings.service).new(settings)
   self.doors[1] = sockets.listen(settings.ipc, wire.MOST_BYTES)
   local bound = ""
   if settings.tcp then
@@ -115,18 +130,20 @@ function Desk:listen(settings)
 end
 
 --- Serves until a second message comes on the link, whose address is the argument.
----@param arguments string[]
-return function(arguments)
+local function serve(_, arguments)
   local link <close> = Attendant.link_of(arguments)
-  local desk = setmetatable({ doors = {}, clients = {}, waiting = {}, arrivals = 0, pinged_at = 0 },
-    Desk)
   local settings = wire.decode(assert(sockets.await(link, math.huge)), true)
+  local desk = Desk.new(require("rille.dock." .. settings.service).new(settings))
   Attendant.reply(link, desk.listen, desk, settings)
   while not link:receive() do
-    desk:turn(link)
+    desk:wait(link)
+    desk:turn()
   end
   for _, door in ipairs(desk.doors) do
     door:set("linger", 0)
     door:close()
   end
 end
+
+-- Its thread calls the module.
+return setmetatable(Desk, { __call = serve })

@@ -1,3 +1,4 @@
+local balance = require("rille.dock.balance")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local random = require("rille.random")
@@ -36,7 +37,7 @@ local suggest = require("rille.suggest")
 local Ledger = {}
 Ledger.__index = Ledger
 
-local MOST_ROWS = 1 << 20
+Ledger.MOST_ROWS = 1 << 20
 
 local function empty_row(floor)
   return { lengths = {}, taken = {}, attempts = {}, floor = floor, age = 0 }
@@ -60,7 +61,7 @@ end
 
 ---@private
 function Ledger:names(list, what)
-  if type(list) ~= "table" or #list == 0 and next(list) ~= nil then
+  if type(list) ~= "table" or list[1] == nil and next(list) ~= nil then
     self:fail("%s must be a list of names", what)
   end
   for _, name in ipairs(list) do
@@ -86,7 +87,7 @@ end
 ---@param indexes any
 ---@param takes_filler? boolean
 function Ledger:check_indexes(indexes, takes_filler)
-  if type(indexes) ~= "table" or #indexes == 0 then
+  if type(indexes) ~= "table" or indexes[1] == nil then
     self:fail("a list of indexes is needed")
   end
   for _, index in ipairs(indexes) do
@@ -99,9 +100,11 @@ end
 --- Adds columns and consumers.
 ---@param more { columns?: string[], consumers?: string[] }
 function Ledger:extend(more)
-  for _, kind in ipairs({ "columns", "consumers" }) do
-    for _, name in ipairs(self:names(more[kind] or {}, kind)) do
-      self[kind][name] = true
+  local columns = self:names(more.columns or {}, "columns")
+  local consumers = self:names(more.consumers or {}, "consumers")
+  for set, names in pairs({ [self.columns] = columns, [self.consumers] = consumers }) do
+    for _, name in ipairs(names) do
+      set[name] = true
     end
   end
 end
@@ -110,8 +113,8 @@ end
 ---@param prompts integer
 ---@param ticket integer
 function Ledger:resize(prompts, ticket)
-  if self:count(prompts, "prompts") > MOST_ROWS // self.group_size then
-    self:fail("it can have at most %d rows", MOST_ROWS)
+  if self:count(prompts, "prompts") > Ledger.MOST_ROWS // self.group_size then
+    self:fail("it can have at most %d rows", Ledger.MOST_ROWS)
   end
   self.prompts, self.rows, self.metrics = prompts, {}, {}
   for index = 1, prompts * self.group_size do
@@ -125,8 +128,14 @@ end
 ---@param ticket integer
 ---@return rille.dock.Ledger
 function Ledger.new(name, spec, ticket)
-  local self = setmetatable({ name = name, columns = {}, consumers = {}, partial = spec.partial,
-    stream = random.stream(spec.seed or 0, "dock") }, Ledger)
+  local self = setmetatable({ name = name, columns = {}, consumers = {}, partial = spec.partial },
+    Ledger)
+  if spec.seed and type(spec.seed) ~= "string" and not math.tointeger(spec.seed) then
+    self:fail("seed must be a whole number, not %s", spec.seed)
+  elseif spec.partial and type(spec.partial) ~= "table" then
+    self:fail("partial must be a table that names a rollout and a trainer")
+  end
+  self.stream = random.stream(spec.seed or 0, "dock")
   self.group_size = self:count(spec.group_size or 1, "group_size")
   self:extend(spec)
   self:resize(spec.prompts, ticket)
@@ -172,13 +181,6 @@ function Ledger:mark(index, lengths, ticket, is_finished)
   return true
 end
 
---- The indexes of the group that holds a row.
----@private
-function Ledger:group_of(index)
-  local first = index - (index - 1) % self.group_size
-  return first, first + self.group_size - 1
-end
-
 ---@private
 function Ledger:all_rows(first, last, test)
   for index = first, last do
@@ -206,19 +208,21 @@ function Ledger:offers(consumer, columns, size)
       return {}
     end
   end
-  for first = 1, #self.rows, size do
-    local from, to = self:group_of(first)
-    firsts[#firsts + 1] = self:all_rows(first, first + size - 1, is_free)
-      and (not partial or consumer == partial.rollout or self:all_rows(from, to, is_finished))
-      and first or nil
+  for group = 1, #self.rows, self.group_size do
+    local last = group + self.group_size - 1
+    if not partial or consumer == partial.rollout or self:all_rows(group, last, is_finished) then
+      for first = group, last, size do
+        firsts[#firsts + 1] = self:all_rows(first, first + size - 1, is_free) and first or nil
+      end
+    end
   end
   return firsts
 end
 
---- Deals the offers into parts of `wanted`, longest first into the lightest, and gives the first.
+--- The length of some columns in each run of `size` rows, by its first.
 ---@private
-function Ledger:balanced(firsts, size, wanted, columns)
-  local lengths, parts = {}, {}
+function Ledger:lengths(firsts, size, columns)
+  local lengths = {}
   for _, first in ipairs(firsts) do
     lengths[first] = 0
     for index = first, first + size - 1 do
@@ -227,22 +231,7 @@ function Ledger:balanced(firsts, size, wanted, columns)
       end
     end
   end
-  table.sort(firsts, function(a, b)
-    return lengths[a] > lengths[b] or lengths[a] == lengths[b] and a < b
-  end)
-  for i = 1, #firsts // wanted do
-    parts[i] = { load = 0 }
-  end
-  for i = 1, #parts * wanted do
-    local lightest
-    for _, part in ipairs(parts) do
-      local is_lighter = not lightest or part.load < lightest.load
-        or part.load == lightest.load and #part < #lightest
-      lightest = #part < wanted and is_lighter and part or lightest
-    end
-    lightest.load, lightest[#lightest + 1] = lightest.load + lengths[firsts[i]], firsts[i]
-  end
-  return parts[1]
+  return lengths
 end
 
 ---@class rille.dock.Wish
@@ -272,7 +261,7 @@ function Ledger:choose(wish)
   elseif pick == "random" then
     self.stream:shuffle(firsts)
   elseif pick == "balanced" then
-    firsts = self:balanced(firsts, size, count // size, wish.columns)
+    firsts = balance(firsts, self:lengths(firsts, size, wish.columns), count // size)
   else
     table.sort(firsts, function(a, b)
       local since_a, since_b = self.rows[a].since or math.huge, self.rows[b].since or math.huge

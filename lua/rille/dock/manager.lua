@@ -2,6 +2,7 @@ local Ledger = require("rille.dock.ledger")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local system = require("rille.host.system")
+local wire = require("rille.dock.wire")
 
 --- Rows that go back to their consumer unless their holder writes to them in time.
 ---@class rille.dock.Lease
@@ -102,6 +103,7 @@ function verbs.hello(self)
 end
 
 function verbs.announce(self, request, client)
+  wire.encode({ request }) -- as deep as it will lie among the members
   self.announced[#self.announced + 1] = client.about == nil and client or nil
   client.about = request.about or {}
   return true
@@ -177,6 +179,8 @@ function verbs.mark(self, request)
   local ledger, is_whole = self:find(request.topic), true
   if not ledger then
     return "deleted"
+  elseif request.ticket > self.ticket then
+    errors.fail("the dock has given no ticket %d", request.ticket)
   elseif request.lease and not self:holds(request.lease) then
     return false
   end
@@ -261,7 +265,8 @@ function verbs.update_metrics(self, request)
   local metrics = self:topic(request).metrics
   for name, value in pairs(request.values) do
     if request.appends then
-      metrics[name] = type(metrics[name]) == "table" and metrics[name] or { metrics[name] }
+      local held = metrics[name]
+      metrics[name] = type(held) == "table" and held ~= json.null and held or { held }
       table.insert(metrics[name], value)
     else
       metrics[name] = value

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local json = require("rille.json")
 local wire = require("rille.dock.wire")
 
 --- The part of a dock that holds the cells of some rows, as bytes. Each has the ticket of its
@@ -54,8 +55,8 @@ function verbs.drop(self, request)
     end
     rows[index] = next(rows[index] or {}) and rows[index] or nil
   end
-  for place, entry in pairs(request.indexes or rows) do
-    drop(request.indexes and entry or place)
+  for _, index in ipairs(request.indexes or json.keys(rows)) do
+    drop(index)
   end
   self.topics[request.topic] = next(rows) and rows or nil
   if self.dropped > collectgarbage("count") * 1024 / 4 then -- or the next cells would double it

@@ -11,7 +11,7 @@ local M = { version = "rille-dock-1", MOST_BYTES = 256 << 20 }
 --- others. Those are its long strings, which so are never copied, and its tensors' elements.
 ---@alias rille.dock.Frames string[]
 
-local LONG_BYTES = 1 << 16
+local LONG_BYTES, MOST_AXES = 1 << 16, 8
 
 local function pack_tensor(value)
   local host, tensor = require("rille.host.tensor"), require("rille.tensor")
@@ -24,12 +24,18 @@ end
 
 local function unpack_tensor(packed)
   local host, dtype, shape, bytes = require("rille.host.tensor"), table.unpack(packed, 1, 3)
-  local elements = 1.0
-  for _, size in ipairs(shape) do
-    elements = elements * size
+  local size = require("rille.tensor.widths")[dtype]
+  if not size or type(shape) ~= "table" or #shape > MOST_AXES or type(bytes) ~= "string" then
+    errors.fail("a tensor needs a dtype, a shape and bytes")
   end
-  if elements > #bytes then -- before any memory is taken
-    errors.fail("a tensor has more elements than bytes")
+  for axis = 1, #shape do
+    if math.type(shape[axis]) ~= "integer" or shape[axis] < 0 then
+      errors.fail("a tensor's shape must be a list of sizes")
+    end
+    size = size * (shape[axis] + 0.0)
+  end
+  if size ~= #bytes then -- before any memory is taken
+    errors.fail("a tensor has %d bytes, and its shape needs %g", #bytes, size)
   end
   local value = host.allocate(shape, dtype, require("rille.device").current())
   host.set_bytes(value, bytes)
@@ -57,12 +63,18 @@ end
 ---@param is_plain? boolean Refuses tensors.
 ---@return any
 function M.decode(frames, is_plain)
-  local ok, value = pcall(values.decode, frames[1], function(packed)
-    return type(packed) == "table" and not is_plain and unpack_tensor(packed)
-      or frames[packed] or errors.fail("it lacks a part")
-  end)
-  if not ok then
-    errors.fail("a message of the dock cannot be read: %s", value)
+  local used = 1
+  local function unpack(packed)
+    if type(packed) == "table" then
+      return is_plain and errors.fail("it holds a tensor outside a cell") or unpack_tensor(packed)
+    end
+    used = used + 1 -- each once, or a short message could stand for a vast value
+    return packed == used and frames[used] or errors.fail("it lacks a part")
+  end
+  local ok, value = pcall(values.decode, frames[1] or "", unpack)
+  if not ok or used < #frames then
+    errors.fail("a message of the dock cannot be read: %s",
+      ok and "it has a part too many" or value)
   end
   return value
 end

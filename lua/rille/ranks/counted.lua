@@ -7,7 +7,7 @@ local raw_count = require("rille.comm").raw_count
 ---@field bytes table<string, number> By account, since the last `take`.
 local M = { bytes = {} }
 
-local WIDTHS = { f32 = 4, i32 = 4, i64 = 8, bf16 = 2, f16 = 2, i16 = 2, i8 = 1, u8 = 1, bool = 1 }
+local WIDTHS = require("rille.tensor.widths")
 
 local function to_others(comm, x, counts)
   return counts and (#x > 0 and 1 - counts[comm.rank + 1] / #x or 0) or 1 - 1 / comm.size

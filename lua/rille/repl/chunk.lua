@@ -1,3 +1,5 @@
+local interrupt = require("rille.host.interrupt")
+
 --- Compiles what is typed: an expression or statements, whose locals are to outlive it.
 ---@class rille.repl.chunk
 local M = {}
@@ -39,11 +41,17 @@ end
 local function load_keeping(code, environment)
   local statements = keeping(code)
   local chunk = load(code .. "\n" .. statements, NAME, "t", environment)
+  local places = {}
   for place in code:gmatch("()%f[%w_]return%f[^%w_]") do
+    places[#places + 1] = place
+  end
+  while not chunk and #places > 0 do -- from the end, since each try compiles all before it
+    local place = table.remove(places)
     local before = code:sub(1, place - 1)
-    if not chunk and load(before) and not load(before .. "!") then -- at the top, and in no comment
-      chunk = load(before .. statements .. code:sub(place), NAME, "t", environment)
+    if load(before, NAME, "t") and not load(before .. "!") then -- at the top, and in no comment
+      return load(before .. statements .. code:sub(place), NAME, "t", environment)
     end
+    interrupt.check()
   end
   return chunk
 end

@@ -98,8 +98,9 @@ end
 ---@param code string
 ---@return boolean ok, string text
 function Session:evaluate(code)
-  local word, count = code:match("^%s*(%a+)%f[%W]%s*(%d*)%s*$")
-  if type(self.commands[word]) == "function" and not self.locals[word] then
+  local word, rest = code:match("^%s*(%a+)%f[%W]%s*(.*)")
+  local count = rest and rest:match("^(%d*)%s*$")
+  if count and type(self.commands[word]) == "function" and not self.locals[word] then
     code = ("__commands.%s(%s)"):format(word, count)
     rawset(self.environment, "__commands", self.commands)
   end
