@@ -5,7 +5,8 @@ local Script = require("rille.rewards.script")
 ---@field path string
 ---@field script rille.rewards.Script The text in force.
 ---@field private loaded rille.rewards.Script The script without any edit.
----@field private edited table<table, rille.rewards.Script>
+---@field private edited table<table, rille.rewards.Script> Of the last edit and the one before.
+---@field private edit? table The last.
 local File = {}
 File.__index = File
 
@@ -20,12 +21,14 @@ function File:reload(source)
   self.script = self.loaded
 end
 
---- Scores with another text of the file, or without `edit` as it did before any. Each edit's text
---- is run once. If that fails, the reward stays as it was.
+--- Scores with another text of the file, or without `edit` as it did before any. An edit's text
+--- is run once, unless two others come in between. If that fails, the reward stays as it was.
 ---@param edit? { source: string }
 function File:use(edit)
-  if edit then
-    self.edited[edit] = self.edited[edit] or Script.load(self.path, edit.source)
+  if edit and edit ~= self.edit then
+    local script = self.edited[edit] or Script.load(self.path, edit.source)
+    self.edited = { [self.edit or edit] = self.edited[self.edit] }
+    self.edited[edit], self.edit = script, edit
   end
   self.script = edit and self.edited[edit] or self.loaded
 end

@@ -1,5 +1,6 @@
 local Journal = require("rille.storage.journal")
 local Schema = require("rille.options.schema")
+local Standing = require("rille.run.standing")
 local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local feature_files = require("rille.run.feature")
@@ -22,15 +23,17 @@ local terminal = require("rille.terminal")
 ---@field undoes integer? The line of the change that raised.
 ---@field error string? What it raised.
 
---- A run's live changes. What is in force is always worked out afresh from the command line and
---- this list, so applying a change, undoing one and resuming are the same operation.
+--- A run's live changes. What is in force always follows from the command line and this list
+--- alone, so applying a change, undoing one and resuming are the same operation.
 ---@class rille.Changes
 ---@field list rille.Change[]
 ---@field private command rille.Command
 ---@field private path string
 ---@field private journal rille.Journal?
 ---@field private written integer How many of the list are in the file.
----@field private features table<rille.Change, rille.Feature> Each change's source, loaded.
+---@field private features table<rille.Change, rille.Feature> The texts in force, loaded.
+---@field private texts table<string, string> Lets changes with the same text share it.
+---@field private enforced { count: integer, last?: rille.Change, standing: rille.Standing }
 local Changes = {}
 Changes.__index = Changes
 
@@ -55,8 +58,8 @@ function Changes.read(command, folder, step)
   if dropped > 0 then
     terminal.note(("dropped %d live changes that came after the checkpoint"):format(dropped))
   end
-  return setmetatable({ command = command, path = path, list = list, written = 0, features = {} },
-    Changes)
+  return setmetatable({ command = command, path = path, list = list, written = 0, features = {},
+    texts = {}, enforced = { count = 0, standing = Standing.new() } }, Changes)
 end
 
 --- Writes a change for people.
@@ -95,34 +98,74 @@ function Changes:in_force()
   return lines, options
 end
 
+--- What the list comes to. Only a change that takes others back has them all looked at again.
+---@private
+---@return rille.Standing
+function Changes:standing()
+  local list, enforced = self.list, self.enforced
+  local standing = list[enforced.count] == enforced.last and enforced.standing or nil
+  for line = enforced.count + 1, #list do
+    local change = list[line]
+    standing = standing and change.action ~= "undo" and change.action ~= "resume"
+      and standing:after(change, change.options or {}) or nil
+  end
+  if not standing then
+    local lines, options = self:in_force()
+    standing = Standing.new()
+    for i = #lines, 1, -1 do
+      standing = standing:after(list[lines[i]], options[lines[i]])
+    end
+  end
+  return standing
+end
+
+--- Notes that the list is in force, and lets go of what only its past needed. A feature's last
+--- text but one stays loaded, so that undoing a reload brings back the very same code.
+---@private
+---@param standing rille.Standing
+function Changes:settle(standing)
+  local list, texts, features = self.list, self.texts, {}
+  for line = self.enforced.count + 1, #list do
+    local source = list[line].source
+    if source then
+      texts[source] = texts[source] or source
+      list[line].source = texts[source]
+    end
+  end
+  for _, each in ipairs(standing.features) do
+    for _, change in ipairs({ each.newest, each.before }) do
+      features[change] = self.features[change]
+    end
+  end
+  self.features = features
+  self.enforced = { count = #list, last = list[#list], standing = standing }
+end
+
 --- Makes the command what the list says, whole or not at all.
 ---@param wanted? string A feature that must come out on.
 function Changes:enforce(wanted)
-  local known, layers = self.command.known, {}
-  local lines, options = self:in_force()
-  for i = #lines, 1, -1 do
-    local change = self.list[lines[i]]
-    if change.source and not change.is_reward then
-      local feature = self.features[change] or feature_files.load(change.path, change.source)
-      self.features[change], feature.is_named = feature, true
-      known = feature_files.with(known, feature)
-    end
-    layers[#layers + 1] = settings.table(options[lines[i]])
+  local known, layers, standing = self.command.known, {}, self:standing()
+  for _, each in ipairs(standing.features) do
+    local change = each.newest
+    local feature = self.features[change] or feature_files.load(change.path, change.source)
+    self.features[change], feature.is_named = feature, true
+    known = feature_files.with(known, feature)
+  end
+  for i, values in ipairs(standing.layers) do
+    layers[i] = settings.table(values)
   end
   self.command:change(known, layers, wanted)
-  self:enforce_reward()
+  self:enforce_reward(standing)
+  self:settle(standing)
 end
 
 --- Gives each file of the run's reward, once it has one, the newest text in force.
-function Changes:enforce_reward()
+---@param standing? rille.Standing
+function Changes:enforce_reward(standing)
   local files = hooks.run and hooks.run.reward and hooks.run.reward.files or {}
+  standing = standing or self:standing()
   for _, file in ipairs(files) do
-    local newest
-    for _, line in ipairs((self:in_force())) do
-      local change = self.list[line]
-      newest = newest or change.is_reward and (#files == 1 or change.path == file.path) and change
-    end
-    file:use(newest or nil)
+    file:use(#files == 1 and standing.reward or standing.rewards[file.path])
   end
 end
 
