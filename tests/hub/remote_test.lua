@@ -49,6 +49,36 @@ function T.test_a_broken_download_goes_on_for_as_long_as_it_advances()
   lu.assertEquals({ #ranges, ranges[1], ranges[7] }, { 7, "all", "bytes=90-" })
 end
 
+local WITHOUT_PAUSES = [[function()
+  require("rille.host.system").sleep = function() end
+  return require("rille.hub").resolve("owner/tiny")
+end]]
+
+for name, cut in pairs({
+  before_any_byte = { head_sent = 0 }, in_the_status = { head_sent = 10 },
+  in_the_first_header = { head_sent = 25 }, in_the_last_header = { head_sent = -9 },
+  without_a_length = { has_no_length = true, sent = -2 },
+}) do
+  T["test_an_answer_that_is_cut_" .. name .. "_is_asked_for_again"] = function()
+    local hub <close> = new_hub()
+    local is_seen, is_hopeless = {}, true
+    function hub.intercept(request, answer)
+      local key = request.method .. request.path
+      for field, value in pairs((is_hopeless or not is_seen[key]) and cut or {}) do
+        answer[field] = value
+      end
+      is_seen[key] = not is_hopeless
+    end
+    lu.assertStrMatches(select(2, hub:call(WITHOUT_PAUSES)), "owner/tiny: .*cannot .*")
+    is_hopeless = false
+    local folder = assert(hub:call(WITHOUT_PAUSES))
+    for file, content in pairs(hub.files) do
+      lu.assertEquals(fs.read(folder .. "/" .. file), content)
+    end
+    lu.assertEquals(fs.read(hub.blob), WEIGHTS)
+  end
+end
+
 function T.test_a_later_run_goes_on_from_a_failed_one()
   local hub <close> = new_hub()
   alter_store(hub, function(answer, count)

@@ -14,7 +14,8 @@ local function listen()
 end
 
 -- `files` maps paths to contents. `hub.intercept(request, answer)` may change any answer, which is
--- { status, headers, body, sent = how many bytes of it get through }.
+-- { status, headers, body, sent = how many bytes of it get through, head_sent = the same for its
+-- headers, has_no_length }.
 function MockHub.new(files)
   local hub = { files = files, commit = ("a"):rep(40), home = support.temp_path() }
   hub.cache = hub.home .. "/hub/models--owner--tiny"
@@ -114,12 +115,14 @@ function MockHub:serve(server)
     self.intercept(request, answer)
   end
   local body = answer.body or ""
-  local lines = { ("HTTP/1.1 %d Mock"):format(answer.status), "Content-Length: " .. #body }
-  for name, value in pairs(answer.headers) do
-    lines[#lines + 1] = name .. ": " .. value
+  local lines = { ("HTTP/1.1 %d Mock"):format(answer.status) }
+  lines[2] = not answer.has_no_length and "Content-Length: " .. #body or nil
+  for _, name in ipairs(json.keys(answer.headers)) do
+    lines[#lines + 1] = name .. ": " .. answer.headers[name]
   end
   body = request.method == "GET" and body:sub(1, answer.sent) or ""
-  client:send(table.concat(lines, "\r\n") .. "\r\n\r\n" .. body)
+  local head = table.concat(lines, "\r\n") .. "\r\n\r\n"
+  client:send(answer.head_sent and head:sub(1, answer.head_sent) or head .. body)
   client:close()
 end
 
@@ -134,6 +137,7 @@ end
 
 -- Has the client run `pcall(source)`. Gives the result as text, or nil and the failure.
 -- `hub.requests` then lists what was asked. `hub.while_idle` is called between requests.
+-- `hub.confine` goes before the client's command.
 function MockHub:call(source, variables)
   local environment = { HF_HOME = self.home, HF_ENDPOINT = self.url .. "/", no_proxy = "*" }
   for name in UNSET:gmatch("%S+") do
@@ -147,8 +151,8 @@ function MockHub:call(source, variables)
     io.write(ok and "+" or "-", tostring(result))]]):format(source)
   local done = support.temp_path()
   self.requests, self.log = {}, support.temp_file("", "")
-  local client <close> = io.popen(("%s 2>%s || printf failed; touch %s")
-    :format(support.command({ "-e", script }, environment), self.log, done))
+  local client <close> = io.popen(("%s%s 2>%s || printf failed; touch %s")
+    :format(self.confine or "", support.command({ "-e", script }, environment), self.log, done))
   while not fs.exists(done) do
     local servers = self.is_down and {} or { self.server, self.store }
     for _, server in ipairs(socket.select(servers, nil, 0.005)) do

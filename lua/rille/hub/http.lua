@@ -37,7 +37,9 @@ local function exchange(url, request)
   headers[#headers + 1] = (request.from or 0) > 0 and ("Range: bytes=%d-"):format(request.from)
     or nil
   local answer = { status = 0, headers = {} } ---@type rille.hub.Answer
+  local has_all_headers = false
   local function on_header(line)
+    has_all_headers = not line:find("%S")
     local status = line:match("^HTTP/%S+ (%d+)")
     local name, value = line:match("^([%w-]+):%s*(.*%S)")
     if status then
@@ -57,6 +59,9 @@ local function exchange(url, request)
     timeout = settings.timeout(request.on_body ~= nil),
     certificates = settings.certificates(),
   }, on_header, on_body)
+  if not (answer.problem or has_all_headers) then -- libcurl takes that for an answer with no body
+    answer.problem, answer.is_transient = "the connection closed in the answer's headers", true
+  end
   return answer
 end
 

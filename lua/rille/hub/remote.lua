@@ -103,10 +103,10 @@ end
 ---@param url string
 ---@return table[], string?
 function Remote:page(url)
-  local parts, size
+  local is_json, entries
   local answer = http.persist(function()
-    parts, size = {}, 0
-    return http.send({
+    local parts, size = {}, 0
+    local attempt = http.send({
       url = url,
       on_body = function(bytes)
         parts[#parts + 1], size = bytes, size + #bytes
@@ -115,11 +115,17 @@ function Remote:page(url)
         end
       end,
     })
+    is_json, entries = pcall(json.decode, table.concat(parts))
+    if not (is_json or attempt.problem) and attempt.status == 200 then
+      -- An answer that states no length shows only in this way that it was cut.
+      attempt.is_transient = attempt.headers["content-length"] == nil
+      attempt.problem = ("%s: %s"):format(url, entries)
+    end
+    return attempt
   end)
   if answer.problem or answer.status ~= 200 then
     errors.fail("%s: cannot list its files: %s", self.name, cause(answer))
   end
-  local entries = json.decode(table.concat(parts), url)
   local following = (answer.headers.link or ""):match('<(https?://[^%c>]*)>; *rel="next"')
   return json.is_array(entries) and entries or {}, following
 end
