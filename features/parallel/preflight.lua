@@ -94,8 +94,7 @@ local function slow_ones(list, field)
   for i, facts in ipairs(list) do
     values[i] = facts[field]
   end
-  table.sort(values)
-  local median = values[#values // 2 + 1]
+  local median = require("rille.tables").median(values)
   for _, facts in ipairs(list) do
     slow[#slow + 1] = facts[field] < LEAST_SHARE * median and facts or nil
   end

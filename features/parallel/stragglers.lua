@@ -10,8 +10,7 @@ local function slowest_of(seconds)
   for place, each in ipairs(seconds) do
     others[#others + 1] = place ~= slowest and each or nil
   end
-  table.sort(others)
-  return slowest - 1, seconds[slowest] - others[#others // 2 + 1]
+  return slowest - 1, seconds[slowest] - require("rille.tables").median(others)
 end
 
 return rille.feature({

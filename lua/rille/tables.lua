@@ -36,6 +36,14 @@ function M.append(list, more)
   return table.move(more, 1, #more, #list + 1, list)
 end
 
+--- The middle one of some numbers, or the higher of two. Sorts the list.
+---@param numbers number[]
+---@return number?
+function M.median(numbers)
+  table.sort(numbers)
+  return numbers[#numbers // 2 + 1]
+end
+
 --- A new table with the fields of some others. Of two with the same key, the later wins.
 ---@param ... table
 ---@return table

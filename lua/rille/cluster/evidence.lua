@@ -1,3 +1,5 @@
+local median = require("rille.tables").median
+
 --- The tests of a search for faults, and what follows from them. Hosts are their places in the
 --- hostfile, from 1.
 ---@class rille.Evidence
@@ -78,14 +80,6 @@ function Evidence.is_slow(test)
   return test.status == "SLOW" or test.usual ~= nil
 end
 
---- The middle figure; of two, the higher, since faults only lower them.
----@param figures number[]
----@return number?
-function Evidence.median(figures)
-  table.sort(figures)
-  return figures[#figures // 2 + 1]
-end
-
 ---@param count integer
 ---@param settings rille.SearchSettings
 ---@return rille.Evidence
@@ -120,7 +114,7 @@ function Evidence:compare(round)
   for _, test in ipairs(round) do
     local kind = kind_of(test)
     if test.busbw and not self.usual[kind] and #figures[kind] > 1 then
-      self.usual[kind] = Evidence.median(figures[kind])
+      self.usual[kind] = median(figures[kind])
     end
     local usual, share = self.usual[kind], Evidence.LAGGING
     if usual == nil then

@@ -1,5 +1,6 @@
 local Evidence = require("rille.cluster.evidence")
 local groups = require("rille.cluster.groups")
+local median = require("rille.tables").median
 
 --- The part of the search that finds bad links between hosts that work with others.
 ---@class rille.cluster.link_search
@@ -149,7 +150,7 @@ function M.sweep(evidence, hosts)
   for _, history in ipairs(evidence:links("sound")) do
     figures[#figures + 1] = history[1].busbw
   end
-  local least = (Evidence.median(figures) or 0) * Evidence.FAR_BEHIND
+  local least = (median(figures) or 0) * Evidence.FAR_BEHIND
   if Evidence.is_bad(whole) or whole.busbw < least or has_slow_part(evidence, hosts) then
     search_within(evidence, hosts)
   end

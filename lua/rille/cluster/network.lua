@@ -1,7 +1,7 @@
-local Evidence = require("rille.cluster.evidence")
 local Sysfs = require("rille.cluster.sysfs")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local median = require("rille.tables").median
 local process = require("rille.process")
 local system = require("rille.host.system")
 local tcp = require("rille.host.tcp")
@@ -179,7 +179,7 @@ end
 ---@param request { from: rille.Interface, address: string, port: integer, seconds: number }
 ---@return { latency: number } result Half the median round trip, in seconds.
 function M.send(request)
-  local latency = Evidence.median(round_trips(request)) / 2
+  local latency = median(round_trips(request)) / 2
   local socket <close>, block = connect(request), ("."):rep(BLOCK_BYTES)
   repeat until not socket:send(block)
   return { latency = latency }

@@ -2,6 +2,7 @@ local Cluster = require("rille.cluster")
 local Evidence = require("rille.cluster.evidence")
 local bandwidth = require("rille.cluster.bandwidth")
 local groups = require("rille.cluster.groups")
+local median = require("rille.tables").median
 local tasks = require("rille.cluster.tasks")
 
 --- The checks of `rille cluster nic`. Each adds rows to `rows`.
@@ -142,7 +143,7 @@ function NicCheck:mark_slow()
       table.insert(figures[row.method], row.gbit_per_s)
     end
   end
-  medians.tcp, medians.perftest = Evidence.median(figures.tcp), Evidence.median(figures.perftest)
+  medians.tcp, medians.perftest = median(figures.tcp), median(figures.perftest)
   local function is_slow(row)
     return row.gbit_per_s and row.gbit_per_s < medians[row.method] * Evidence.LAGGING
   end
