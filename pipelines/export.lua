@@ -1,5 +1,6 @@
 -- Writes a checkpoint's model as a Hugging Face folder.
 local checkpoints = require("rille.storage.checkpoints")
+local cleanup = require("rille.cleanup")
 local fs = require("rille.fs")
 local inputs = require("rille.inputs")
 local peft = require("rille.models.peft")
@@ -42,5 +43,10 @@ local model = rille.load(options.model or source,
 if not (options.merge or model.adapter) then
   rille.errors.usage("--no-merge needs an adapter, and %s is a whole model", source)
 end
+local _ <close> = cleanup(function(problem) -- or the next try would be refused
+  for _, name in ipairs(problem and fs.is_folder(out) and fs.list(out) or {}) do
+    fs.remove_tree(out .. "/" .. name)
+  end
+end)
 model:save(out, { dtype = options.export_dtype, merge = options.merge })
 terminal.note(("exported %s to %s"):format(source, out))

@@ -1,4 +1,5 @@
 -- Writes a new feature, reward or pipeline, with its test
+local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 
@@ -35,6 +36,11 @@ for _, suffix in ipairs(SUFFIXES) do
   end
 end
 fs.make_folder(options.out)
+local _ <close> = cleanup(function(problem) -- or the next try would be refused
+  if problem then
+    os.remove(stem .. SUFFIXES[1])
+  end
+end)
 for _, suffix in ipairs(SUFFIXES) do
   local template = ("%s/lua/rille/run/templates/%s"):format(require("rille.home"), options.kind)
   fs.write(stem .. suffix, (fs.read(template .. suffix):gsub("%u+", words)))

@@ -115,11 +115,31 @@ function M.make_folder(path)
   return made == true
 end
 
+local function temporary_parent()
+  return (os.getenv("TMPDIR") or ""):match(".+") or "/tmp"
+end
+
 --- Makes a new folder that only this user can enter, under TMPDIR or /tmp.
 ---@return string path
 function M.temporary_folder()
-  local parent = (os.getenv("TMPDIR") or ""):match(".+") or "/tmp"
-  return checked("make the folder", require("rille.host.private").make_folder(parent .. "/rille-"))
+  local prefix = temporary_parent() .. "/rille-"
+  return checked("make the folder", require("rille.host.private").make_folder(prefix))
+end
+
+--- Opens a file with no name under TMPDIR or /tmp, which goes when it is closed.
+---@return file* file
+---@return fun(bytes: string) write Raises unless they have reached the file.
+function M.temporary_file()
+  local parent = temporary_parent()
+  local file = checked("make a file in", require("rille.host.private").open_unlinked(parent))
+  file:setvbuf("no")
+  return file, function(bytes)
+    local written, cause = file:write(bytes)
+    if not written then
+      errors.fail("cannot write a temporary file in %s: %s; TMPDIR can name another folder", parent,
+        cause)
+    end
+  end
 end
 
 --- Removes a file, or a folder with all that it holds, if it is there. Links are not followed.

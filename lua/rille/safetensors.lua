@@ -293,7 +293,7 @@ function M.write(path, tensors)
   local sources, partial = in_order(path, tensors), path .. ".partial"
   local _ <close> = setmetatable({}, { __close = function() os.remove(partial) end })
   local function check(ok, problem)
-    return ok or errors.fail("%s: %s", path, problem)
+    return ok or errors.fail("cannot write %s: %s", path, problem:match("[^:]*$"):match("%S.*"))
   end
   fs.make_folder(fs.parent(path))
   local file <close> = check(io.open(partial, "wb"))

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local fs = require("rille.fs")
 
 --- A file of data, read at any offset or from start to end.
 ---@class rille.data.File
@@ -24,12 +25,14 @@ local function open(path)
 end
 
 local function copy_of(handle, path)
-  local pipe <close>, copy = handle, assert(io.tmpfile())
-  for block in pipe:lines(BLOCK_BYTES) do
-    if not copy:write(block) then
-      errors.fail("cannot read %s: there is no room for a temporary copy", path)
+  local pipe <close>, copy, write = handle, fs.temporary_file()
+  repeat
+    local block, problem = pipe:read(BLOCK_BYTES)
+    if problem then
+      errors.fail("cannot read %s: %s", path, problem)
     end
-  end
+    write(block or "")
+  until block == nil
   return copy
 end
 

@@ -1,12 +1,13 @@
 local IGNORED = require("rille.data.tokens").IGNORED
-local errors = require("rille.errors")
 local format = require("rille.data.indexed.format")
+local fs = require("rille.fs")
 local numbers = require("rille.host.rows").numbers
 local search = require("rille.data.search")
 
 --- Packs samples into rows of one length. They wait in a temporary file until all are known.
 ---@class rille.data.Packer
 ---@field private spool file*
+---@field private add_to_spool fun(bytes: string)
 ---@field private offsets table<integer, integer[]> Of the samples of each length.
 ---@field private lengths integer[] Those that some sample has.
 local Packer = {}
@@ -15,7 +16,9 @@ Packer.__index = Packer
 --- A packer with no sample yet.
 ---@return rille.data.Packer
 function Packer.new()
-  return setmetatable({ spool = assert(io.tmpfile()), offsets = {}, lengths = {} }, Packer)
+  local spool, add_to_spool = fs.temporary_file()
+  return setmetatable({ spool = spool, add_to_spool = add_to_spool, offsets = {}, lengths = {} },
+    Packer)
 end
 
 --- Adds a sample that has `input_ids` and `labels`. Nil stands for one that is left out.
@@ -29,10 +32,7 @@ function Packer:add(sample)
     self.offsets[length], self.lengths[#self.lengths + 1] = numbers(), length
   end
   self.offsets[length][#self.offsets[length] + 1] = self.spool:seek()
-  local bytes = format.pack("i4", sample.input_ids) .. format.pack("i4", sample.labels)
-  if not (self.spool:write(bytes) and self.spool:flush()) then
-    errors.fail("there is no room for a temporary copy of the samples")
-  end
+  self.add_to_spool(format.pack("i4", sample.input_ids) .. format.pack("i4", sample.labels))
 end
 
 --- Writes rows of `seq_length` tokens. Each is filled up to one less than that, always with the
