@@ -90,6 +90,12 @@ return rille.feature({
     end
   end,
   validate = function(config)
+    for _, source in ipairs(config.tools) do
+      local url = source:match("%a+://.*")
+      if url then
+        require("rille.http").check_url(url, "--tools", "put it in a YAML tool file")
+      end
+    end
     return not config.max_new_tokens and "it serves only commands that sample" or nil
   end,
   patch = function(hooks, config)

@@ -59,6 +59,19 @@ function M.is_url(text)
   return text:find("^https?://[^%s%c/][^%s%c]*$") ~= nil
 end
 
+--- Refuses an option's address if it cannot be called, or if its password would be stored.
+---@param url string
+---@param flag string
+---@param remedy? string
+function M.check_url(url, flag, remedy)
+  if url:find("^%a+://[^/]*@") then
+    errors.usage("%s: an address must hold no password, since options are stored and shown; %s",
+      flag, remedy or "give a key through the environment")
+  elseif not M.is_url(url) then
+    errors.usage("%s: %q is no address that starts with http:// or https://", flag, url)
+  end
+end
+
 --- Makes a client.
 ---@param limits? rille.http.Limits
 ---@return rille.http.Client

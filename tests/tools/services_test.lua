@@ -5,6 +5,7 @@ local json = require("rille.json")
 local lu = require("luaunit")
 local sources = require("rille.tools.sources")
 local support = require("tests.support")
+local training = require("tests.support.training")
 local T = {}
 
 local function generate(service, scripts, ...)
@@ -79,14 +80,26 @@ function T.test_the_search_protocol()
     return request.number > 1 and { json = { result = { { hit("A\none\ntwo"), hit("B\nthree") },
       { hit("C\nfour") } } } }
   end)
-  local file = support.temp_file(".YML",
-    "\u{FEFF}" .. SEARCH:format(service.url):gsub("\n", "\r\n"))
+  local file = support.temp_file(".YML", "\u{FEFF}" .. SEARCH:format(service.url):gsub("\n", "\r\n")
+    :gsub("topk: 2", 'topk: "2", rate_limit: null, enable_global_rate_limit: No'))
   local samples = generate(service, { { dialogues.call("search", { query_list = { "x", "y" } }) } },
     "--tools", file)
   lu.assertEquals(service.requests[2].json,
     { queries = { "x", "y" }, topk = 2, return_scores = true })
   lu.assertEquals(dialogues.results(samples[1]), { '{"result": "Doc 1 (Title: A)\\none\\ntwo\\n\\n'
     .. 'Doc 2 (Title: B)\\nthree\\n---\\nDoc 1 (Title: C)\\nfour"}' })
+end
+
+function T.test_a_password_in_an_address_is_refused_before_there_is_a_folder()
+  local service <close> = MockService.new(error)
+  local url = service.url:gsub("//", "//me:hunter2@")
+  for _, source in ipairs({ "search:" .. url, "code_interpreter:" .. url:upper(), url }) do
+    local out = support.temp_path()
+    local result = service:rille(training.arguments(out, "--tools", source))
+    lu.assertStrContains(result.stderr, "--tools: an address must hold no password")
+    lu.assertNotStrContains(result.stderr:lower(), "hunter2")
+    lu.assertEquals({ result.code, fs.exists(out) }, { 2, false })
+  end
 end
 
 function T.test_mistakes_in_a_tool_file_are_named()
@@ -96,8 +109,8 @@ function T.test_mistakes_in_a_tool_file_are_named()
     support.raises(message, sources, { tools = { file } })
   end
   refuse("unknown field top_k; did you mean topk", "topk", "top_k")
-  refuse("topk must be a number above 0", "topk: 2", "topk: many")
-  refuse("only native", "native", "mcp")
+  refuse('topk must be a number, not "many"', "topk: 2", "topk: many")
+  refuse("type must be one of native", "native", "mcp")
   refuse("SearchTool) has neither", "retrieval_service_url", "url")
   refuse("needs tools:", "tools:", "tool:")
 end

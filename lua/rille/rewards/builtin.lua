@@ -1,5 +1,6 @@
 local json = require("rille.json")
 local numbers = require("rille.rewards.numbers")
+local trim = require("rille.plain_text").trim
 
 --- A rule that scores a sample.
 ---@class rille.rewards.Builtin
@@ -17,13 +18,6 @@ local function expect_number(answer)
     local is_marked, value = numbers.marked(answer)
     return is_marked and value or not is_marked and numbers.only(answer) or nil
   end
-end
-
----@param text string
----@return string
-local function trim(text)
-  local first = text:find("%S")
-  return first and text:match(".*%S", first) or ""
 end
 
 local A_NUMBER = 'a number, or a solution with "#### NUMBER"'

@@ -174,6 +174,9 @@ function M.load(name, options, defers_models)
   end
   has_kind.endpoint = has_kind.judge and options.judge_url ~= nil
   reward_options.check_used(options, has_kind)
+  if has_kind.endpoint then -- now, since a judge may be loaded only after the options are stored
+    require("rille.http").check_url(options.judge_url, "--judge-url")
+  end
   for _, part in ipairs(parts) do
     local function load()
       part.grader = require("rille.rewards." .. part.kind)(part.argument, options)

@@ -88,21 +88,11 @@ function M.key(variable, flag)
   return key ~= "" and key or nil
 end
 
---- Refuses an address that cannot be called, or whose password would be stored with the run.
----@param url string
----@param flag string
-function M.check_url(url, flag)
-  if url:find("^%a+://[^/]*@") then
-    errors.usage("%s: an address must hold no password; give a key through the environment", flag)
-  elseif not http.is_url(url) then
-    errors.usage("%s: %q is no address that starts with http:// or https://", flag, url)
-  end
-end
-
 ---@class rille.rewards.Exchange
 ---@field name string
 ---@field url string
 ---@field key? string
+---@field advice? string Follows a problem if the server refused to let us in.
 ---@field ask fun(job: rille.rewards.Job): any What to post.
 ---@field take fun(job: rille.rewards.Job, body: string): string? Gives a problem, if there is one.
 
@@ -121,7 +111,8 @@ function M.post(jobs, options, exchange)
     local reply = calls[i]:wait()
     local problem = reply.problem or exchange.take(job, reply.body)
     if problem then
-      M.give_up(exchange.name, job, problem, options)
+      local is_refused = reply.status == 401 or reply.status == 403
+      M.give_up(exchange.name, job, problem .. (is_refused and exchange.advice or ""), options)
     end
   end
 end

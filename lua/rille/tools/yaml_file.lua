@@ -3,6 +3,7 @@ local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
 local http = require("rille.http")
 local json = require("rille.json")
+local option_values = require("rille.options.values")
 local services = require("rille.tools.services")
 local yaml = require("rille.yaml")
 
@@ -15,28 +16,33 @@ local KINDS = {
     topk = "search_hits", timeout = "search_seconds" } },
 }
 
-local function check_config(config, kind, what)
+local ABOVE_0 = { type = "number", above = 0 }
+local TYPES = { type = { type = "string", choices = { "native" } },
+  default_language = { type = "string" }, enable_global_rate_limit = { type = "boolean" } }
+
+--- A config's values, read as options are. Null counts as absent.
+local function read_config(given, kind, what)
   local known = { kind.address, "type", "enable_global_rate_limit", "num_workers", "rate_limit",
     table.unpack(json.keys(kind.keys)) }
-  Schema.check_fields(config, known, what .. ": config")
-  if type(config[kind.address]) ~= "string" or not http.is_url(config[kind.address]) then
+  Schema.check_fields(given, known, what .. ": config")
+  local config = { [kind.address] = given[kind.address] }
+  if type(given[kind.address]) ~= "string" or not http.is_url(given[kind.address]) then
     errors.fail("%s: %s must start with http:// or https://", what, kind.address)
-  elseif (config.type or "native") ~= "native" then
-    errors.fail("%s: its type is %s, and only native is supported", what, json.encode(config.type))
   end
-  for _, key in ipairs({ table.unpack(known, 4) }) do
-    local value = config[key]
-    if key == "default_language" and type(value or "") ~= "string" then
-      errors.fail("%s: %s must be text, not %s", what, key, json.encode(value))
-    elseif key ~= "default_language" and value ~= nil and not (math.type(value) and value > 0) then
-      errors.fail("%s: %s must be a number above 0, not %s", what, key, json.encode(value))
+  for _, key in ipairs({ table.unpack(known, 2) }) do
+    if given[key] ~= nil and given[key] ~= json.null then
+      local value, problem = option_values.convert(TYPES[key] or ABOVE_0, given[key])
+      if problem then
+        errors.fail("%s: %s %s", what, key, problem)
+      end
+      config[key] = type(value) == "number" and math.tointeger(value) or value
     end
   end
+  return config
 end
 
 local function tool_of(entry, kind, what, setting)
-  local config, given = entry.config, {}
-  check_config(config, kind, what)
+  local config, given = read_config(entry.config, kind, what), {}
   for key, name in pairs(kind.keys) do
     given[name] = config[key]
   end
@@ -50,8 +56,9 @@ local function tool_of(entry, kind, what, setting)
       errors.fail("%s: tool_schema needs function, with the name and the parameters", what)
     end
     local schema = entry.tool_schema["function"]
-    tool.name, tool.description = schema.name, schema.description
-    tool.parameters = schema.parameters
+    for _, field in ipairs({ "name", "description", "parameters" }) do
+      tool[field] = schema[field] ~= json.null and schema[field] or nil
+    end
   end
   return tool
 end
