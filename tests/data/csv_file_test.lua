@@ -23,6 +23,8 @@ function T.test_files_as_spreadsheets_save_them()
   local cell = '"Say ""a"", then\n\nb; c"'
   for _, text in ipairs({
     "\u{FEFF}" .. CLEAN:gsub("\n", "\r\n"),
+    "sep=;\rprompt;answer\r" .. cell .. ";007\r2 + 2?;\r",
+    '"prompt\n",answer\n' .. cell .. ",007\n2 + 2?,\n",
     "\n,\n" .. CLEAN .. ",\n \n",
     "prompt;answer\n" .. cell .. ";007\n2 + 2?;",
     "prompt\tanswer\n" .. cell .. "\t007\n2 + 2?\t\n",
@@ -42,6 +44,8 @@ function T.test_headers()
     { prompt_key = "q" })
   lu.assertEquals({ dataset:prompt(dataset:row(1)), dataset:answer(dataset:row(1)) }, { "q", "a" })
   lu.assertEquals(read("prompt\nOne, two\n"), { { prompt = "One, two" } })
+  lu.assertEquals(read('Title\nprompt;"Level\r\n(1-5)"\r\n"a\rb";2\r\n'),
+    { { prompt = "a\rb", ["Level\n(1-5)"] = "2" } })
   lu.assertEquals(read("a,b\ntext,1\n"), { { a = "text", b = "1" } })
 end
 
@@ -58,8 +62,8 @@ function T.test_what_is_ambiguous_is_refused()
     ['prompt,answer\n"a" b,1\n'] = ":2: text follows the quote that closes cell 1",
     ['"prompt,answer\na,1\n'] = ":1: a quote opens a cell",
     ["prompt,Prompt\na,b\n"] = ':1: two columns are named "Prompt"',
-    ["prompt,answer\ra,1\r"] = ":1: a line ends with CR alone",
-    ["\xFF\xFEp\0\n\0"] = ":1: this is not text in UTF-8 (it has a NUL byte, as UTF-16 does)",
+    ['prompt,"answer\na,1\n'] = ":1: a quote opens a cell",
+    ["\xFF\xFEp\0\n\0"] = ":1: this is not text in UTF-8; save it as UTF-8",
     ["p\0\n\0"] = ":1: this is not text in UTF-8",
     ["prompt\ncaf\xE9\n"] = ":2: this is not text in UTF-8",
     ["prompt\n[{'role': 'user'}]\n"] = ':2: "prompt" holds messages as Python prints them',

@@ -123,4 +123,18 @@ function T.test_real_rows()
   lu.assertEquals(calls, select(2, text:gsub('"from": "function_call"', "")))
 end
 
+function T.test_usual_roles_are_read_in_any_letter_case()
+  lu.assertEquals(ask("conversation", [[{"messages": [{"role": "SYSTEM", "content": "s"},
+    {"role": "User ", "content": "a"}, {"role": "Narrator", "content": "n"},
+    {"from": " GPT", "value": "b"}, {"role": "Assistant", "content": "c"}]}]]).messages,
+    { system("s"), user("a"), said("Narrator")("n"), assistant("b"), assistant("c") })
+end
+
+function T.test_pairs_whose_prompt_is_not_found_are_warned_of_once()
+  local _, stderr = support.succeed({ "-e", [[local rows = require("rille.data").open(...)
+    rows:check(function(row) rows:pair(row) end)]],
+    support.temp_file(".csv", "query,chosen,rejected\na,I do,I don't\nb,Yes,No\nc,Oui,Non\n") })
+  lu.assertStrMatches(stderr, "warning: [^\n]*csv:3: the row has no prompt[^\n]*%-%-prompt%-key\n")
+end
+
 return T

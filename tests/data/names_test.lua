@@ -91,4 +91,16 @@ function T.test_more_files_than_can_be_open()
   lu.assertEquals(pipe:read("a"), "101\n")
 end
 
+function T.test_a_card_as_people_save_it()
+  local text = '---\t\n"configs":\n- config_name: a\n  default: yes\n---\n'
+  for _, line_end in ipairs({ "\n", "\r\n", "\r" }) do
+    lu.assertEquals(card.configs("\u{FEFF}" .. text:gsub("\n", line_end), "README.md"),
+      { { name = "a", is_default = true, folder = "" } })
+  end
+end
+
+function T.test_the_lock_files_of_office_programs_are_no_data()
+  lu.assertEquals(texts(folder_of("a.txt ~$a.txt .~lock.a.txt __MACOSX/a.txt")), "a.txt")
+end
+
 return T

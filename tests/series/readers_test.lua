@@ -88,6 +88,8 @@ function T.test_csv_as_people_save_it()
     "\xEF\xBB\xBFDate ; a ; b\r\n\r\n31.01.2020;1,5;2\r\n;;\r\n01.02.2020;NA;-3\r\n",
     'sep=|\nMeter 7\n"when"|"a"|"b"|\n"1/31/2020 1:00 PM"|"1.5"|2|\n2/1/2020 1:00 PM|#N/A|-3|',
     "# Saved: 2022-10-20\n,,\na,b,time\n1.5,2,10\na,b,time\nNaN,-3e0,20\n",
+    "a,b\r1.5,2\r,-3\r", 'a,"my\nremark",b\n1.5,"one\n\ntwo",2\n,,-3\n',
+    'Meter 7\n"Time\n(s)";a;b\n1;1,5;2\n2;;-3\n',
     "a,remark,b\n1.5,,2\n,fine,-3\n", ",a,b\n0,1.5,2\n1,?,-3\n", "a\tb\n1.5\t2\n\t-3\n\n",
   }) do
     local found = csv.read(support.temp_file(".csv", text))
@@ -108,7 +110,7 @@ function T.test_csv_that_could_be_misread_is_refused()
     ["date,a\n2020-01-01,1\n2020-01-02,1\nTotal,2\n"] = ':4: "Total" is not a time',
     ["a,b\n1,#DIV/0!\n2,3\n"] = "#DIV/0!", ["a,b\n1,inf\n2,3\n"] = ':2: "inf" in the column',
     ["a;b\n1;1.234.567\n"] = '"1.234.567" in the column "b"',
-    ["a,b\r1,2\r"] = "CR alone", ["a\0,\0b\0"] = "UTF-16" })
+    ['a,b\n1,"2\n3,4\n'] = ":2: a quote opens", ["a\0,\0b\0"] = "not text in UTF-8" })
 end
 
 function T.test_stamps_go_on_over_a_leap_day()

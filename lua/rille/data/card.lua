@@ -1,5 +1,7 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local option_values = require("rille.options.values")
+local plain_text = require("rille.plain_text")
 local yaml = require("rille.yaml")
 
 --- The `configs` at the top of a data set's README.md, which say what files make up each split:
@@ -82,8 +84,11 @@ end
 ---@param where string
 ---@return rille.data.Config[]
 function M.configs(text, where)
-  local front = text:gsub("^\u{FEFF}", ""):gsub("\r\n", "\n"):match("^%s*%-%-%- *(\n.-\n)%-%-%-")
-  if not (front and front:find("\nconfigs *:")) then
+  if text:find("\0", 1, true) then
+    require("rille.terminal").warn(where .. " is not text in UTF-8, so no configs are read from it")
+  end
+  local front = plain_text.normal(text):match("^%s*%-%-%-[ \t]*(\n.-\n)%-%-%-")
+  if not (front and front:find("\n[\"']?configs[\"']? *:")) then
     return {}
   end
   local card, configs = yaml.value(yaml.parse(front, where)), {}
@@ -93,8 +98,9 @@ function M.configs(text, where)
     end
     local folder = type(entry.data_dir) == "string" and entry.data_dir .. "/" or ""
     local name = tostring(entry.config_name or "default")
+    local is_default = option_values.types.boolean.convert(entry.default)
     configs[index] = {
-      name = name, is_default = entry.default == true or name == "default",
+      name = name, is_default = is_default or name == "default",
       folder = folder:gsub("/+", "/"):gsub("^%./", ""),
       splits = entry.data_files and read_splits(entry.data_files, where),
     }

@@ -1,11 +1,12 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local terminal = require("rille.terminal")
 
 --- Reads and checks the columns of a row.
 ---@class rille.data.columns
 local M = {}
 
-local MOST_LISTED = 20
+local MOST_LISTED, LONGEST_SHOWN = 20, 80
 
 --- The value of the first of `names` that the row has, in any letter case. Null counts as absent.
 ---@param row table
@@ -46,7 +47,8 @@ end
 function M.missing(row, where, names, flag)
   local present = {}
   for index, key in ipairs(json.keys(row)) do
-    local shown = row[key] == json.null and key .. " (null)" or key
+    local shown = terminal.shorten(key:sub(1, 4 * LONGEST_SHOWN), LONGEST_SHOWN)
+      .. (row[key] == json.null and " (null)" or "")
     present[math.min(index, MOST_LISTED + 1)] = index > MOST_LISTED and "..." or shown
   end
   errors.fail('%s: no column "%s"; the row has %s%s', where, table.concat(names, '" or "'),

@@ -1,9 +1,10 @@
 local Records = require("rille.data.records")
+local csv_cells = require("rille.data.csv_cells")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local layouts = require("rille.data.layouts")
-local split = require("rille.data.csv_cells").split
 local text_file = require("rille.data.text_file")
+local trim = require("rille.plain_text").trim
 
 --- Finds the header and the rows of a CSV file, as spreadsheets save one.
 ---@class rille.data.csv_file
@@ -17,28 +18,37 @@ local M = {}
 local SEPARATORS, MOST_LINES_ABOVE = { ",", ";", "\t", "|" }, 10
 local SUM_LABELS = { total = true, totals = true, ["grand total"] = true }
 
-local function trim(text)
-  return text:match("^.*%S", text:find("%S") or #text + 1) or ""
+--- Iterates over the lines into which a name on the line `number` may be wrapped.
+local function lines_below(file, number)
+  local lines = text_file.lines(file)
+  return function()
+    for line, at in lines do
+      if at > number then
+        return line
+      end
+    end
+  end
 end
 
---- A line as a header, with the separator that gives it the most names.
+--- A line as a header, with the separator that gives it the most names. If none gives several, one
+--- by which it cannot be split is kept, so that reading the header says why.
 ---@return rille.data.Header
-local function as_header(line, number, separators)
-  local best = { names = {}, line = number, filled = 0 }
+local function as_header(file, line, number, separators)
+  local best, unsplit = { names = {}, line = number, filled = 0 }, nil
   for _, separator in ipairs(separators) do
     local header = { separator = separator, is_padded = true, line = number, filled = 0 }
-    local ok, names = pcall(split, line, header, "")
-    header.names = ok and names or {}
+    local ok, names = pcall(csv_cells.split, line, header, "", lines_below(file, number))
+    header.names, unsplit = ok and names or {}, unsplit or not ok and separator or nil
     for index, name in ipairs(header.names) do
       header.names[index] = trim(name)
       header.filled = header.filled + (name:find("%S") and 1 or 0)
     end
-    header.separator = #header.names > 1 and separator or nil
     header.is_padded = line:find(separator .. " ", 1, true) ~= nil and #header.names > 1
     if #header.names > #best.names then
       best = header
     end
   end
+  best.separator = #best.names > 1 and best.separator or unsplit
   return best
 end
 
@@ -58,9 +68,9 @@ end
 local function find_header(file, options)
   local separators, first, widest, seen = SEPARATORS, nil, 1, 0
   for line, number in text_file.lines(file) do
-    local announced = not first and line:match('^"?[Ss][Ee][Pp]=([^\r\n])"?[,;\t]*\r?\n')
+    local announced = not first and csv_cells.announced_separator(line)
     separators = announced and { announced } or separators
-    local header = not announced and as_header(line, number, separators)
+    local header = not announced and as_header(file, line, number, separators)
     if header and (header.filled > 0 or #header.names == 0) then
       if has_known_name(header, options) and (not first or header.filled > widest) then
         return header
@@ -74,11 +84,8 @@ local function find_header(file, options)
   return first
 end
 
-local function check_header(header, where, line)
+local function check_header(header, where)
   local is_taken = {}
-  if #header.names == 0 then
-    split(line, { separator = "," }, where)
-  end
   for _, name in ipairs(header.names) do
     if name ~= "" and is_taken[name:lower()] then
       errors.fail('%s: two columns are named "%s"', where, name)
@@ -117,7 +124,7 @@ end
 
 local function decoder(header)
   return function(text, where)
-    local row, cells = json.object(), split(text, header, where)
+    local row, cells = json.object(), csv_cells.split(text, header, where)
     for index, name in ipairs(header.names) do
       if name ~= "" then
         row[name] = value_of(cells[index] or "", where, name)
@@ -154,9 +161,10 @@ function M.open(file, options)
   for line, number, offset in next_line do
     local where = file.path .. ":" .. number
     if number == header.line then
-      check_header(header, where, line)
+      csv_cells.split(line, { separator = header.separator, is_padded = true }, where, next_line)
+      check_header(header, where)
     elseif number > header.line
-      and is_row(split(line, header, where, next_line), header, where) then
+      and is_row(csv_cells.split(line, header, where, next_line), header, where) then
       records:add(offset, row_end - offset, number)
     end
     if records.count == options.limit then

@@ -1,6 +1,7 @@
 local Records = require("rille.data.records")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local text_file = require("rille.data.text_file")
 
 --- Finds the rows of a JSON Lines file or of a JSON array.
 ---@class rille.data.json_file
@@ -9,7 +10,7 @@ local M = {}
 local NOT_A_ROW = 'a row must be a JSON object in UTF-8, such as {"prompt": "What is 2 + 3?"}'
 
 local function index_lines(file, records, limit)
-  for line, number, offset in file:lines() do
+  for line, number, offset in text_file.byte_lines(file) do
     local first, last = line:find("%S"), #line
     if first and line:find("^{%s*$", first) then
       errors.fail("%s:%d: put each row on one line, or all rows in one array", file.path, number)

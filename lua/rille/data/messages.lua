@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local trim = require("rille.plain_text").trim
 
 --- Messages and tools as chat templates take them, from OpenAI's form or ShareGPT's.
 ---@class rille.data.messages
@@ -9,6 +10,8 @@ local SHAREGPT_ROLES = {
   system = "system", human = "user", user = "user", gpt = "assistant", assistant = "assistant",
   function_call = "assistant", observation = "tool", tool = "tool",
 }
+
+local IS_USUAL_ROLE = { system = true, user = true, assistant = true, tool = true }
 
 --- A message, with its keys in the usual order.
 ---@param role string
@@ -54,7 +57,7 @@ local function call_message(text, place)
 end
 
 local function from_sharegpt(turn, place)
-  local from = turn.from:lower()
+  local from = trim(turn.from):lower()
   if not SHAREGPT_ROLES[from] then
     errors.fail('%s is from "%s", not from system, human, gpt, function_call or observation', place,
       turn.from)
@@ -76,6 +79,8 @@ local function read_message(message, place)
   if not has_content and not json.is_array(message.tool_calls) then
     errors.fail('%s has no string under "content"', place)
   end
+  local role = IS_USUAL_ROLE[message.role] and message.role or trim(message.role):lower()
+  message.role = IS_USUAL_ROLE[role] and role or message.role -- templates compare it as it stands
   return message
 end
 

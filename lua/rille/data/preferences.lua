@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local json = require("rille.json")
 local layouts = require("rille.data.layouts")
 local messages = require("rille.data.messages")
+local terminal = require("rille.terminal")
 local tokens = require("rille.data.tokens")
 
 --- Rows with a chosen and a rejected reply.
@@ -19,6 +20,9 @@ local M = {}
 ---@field is_tokenized? boolean
 ---@field is_transcript? boolean The prompt is the start that two texts share, so it takes no
 --- template. It may be empty.
+
+--- By the options of a data set.
+local has_warned = setmetatable({}, { __mode = "k" })
 
 local function reply(row, where, name)
   local value, key = columns.find(row, { name })
@@ -78,7 +82,13 @@ function M.pair(row, where, options)
   local holds_prompt = type(chosen) == "table" and chosen[1].role ~= "assistant"
   local prompt = not holds_prompt and layouts.find_prompt(row, where, options, true)
   if not prompt and are_texts then
-    return split_texts(chosen, rejected)
+    local pair = split_texts(chosen, rejected)
+    if pair.prompt == "" and not has_warned[options] then
+      has_warned[options] = true
+      terminal.warn(where .. ': the row has no prompt, and "chosen" and "rejected" share no start; '
+        .. "if the prompt is in another column, name it with --prompt-key")
+    end
+    return pair
   elseif not prompt then
     prompt, chosen, rejected = split_messages(messages.as_list(chosen, "assistant"),
       messages.as_list(rejected, "assistant"), where)

@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local formats = require("rille.data.formats")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local plain_text = require("rille.plain_text")
 local terminal = require("rille.terminal")
 
 --- Chooses the files of a split in a folder or on the hub, by the hub's conventions.
@@ -21,8 +22,10 @@ local SPLIT_OF_WORD = { train = "train", training = "train", validation = "valid
   valid = "validation", val = "validation", dev = "validation", test = "test", testing = "test",
   eval = "test", evaluation = "test" }
 
+--- Excel keeps a file ~$NAME beside one that is open.
 local function is_hidden(path)
-  return ("/" .. path):find("/%.") or ("/" .. path):find("/__[^/]*/")
+  path = "/" .. path
+  return path:find("/%.") or path:find("/__[^/]*/") or path:find("/~%$")
 end
 
 --- A local folder's files.
@@ -124,7 +127,7 @@ end
 local function choose_config(shelf, words)
   local configs, names = {}, {}
   for _, file in ipairs(shelf.files) do
-    configs = file == "README.md" and card.configs(fs.read(shelf.fetch(file)),
+    configs = file == "README.md" and card.configs(plain_text.bytes(shelf.fetch(file)),
       shelf.name .. "/README.md") or configs
   end
   configs[1] = configs[1] or { name = "default", folder = "" }

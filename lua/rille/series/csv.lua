@@ -1,6 +1,6 @@
+local csv_cells = require("rille.data.csv_cells")
 local errors = require("rille.errors")
 local series = require("rille.series")
-local split = require("rille.data.csv_cells").split
 local stamps = require("rille.series.stamps")
 local terminal = require("rille.terminal")
 local text_file = require("rille.data.text_file")
@@ -28,9 +28,11 @@ end
 local TIME_NAMES = set_of("date time datetime date_time timestamp time_stamp ds")
 local GAPS = set_of("? na n/a #n/a nan null none")
 local SEPARATORS, LINES_LOOKED_AT = { "\t", ";", "|", "," }, 16
+local CONTENT = '[^%s,;|"]'
 
-local function cells_of(line, separator, where)
-  local cells, filled = split(line, { separator = separator, is_padded = true }, where), 0
+local function cells_of(line, separator, where, next_line)
+  local dialect = { separator = separator, is_padded = true }
+  local cells, filled = csv_cells.split(line, dialect, where, next_line), 0
   for i, cell in ipairs(cells) do
     cells[i] = series.trim(cell)
     filled = cells[i] ~= "" and i or filled
@@ -38,19 +40,21 @@ local function cells_of(line, separator, where)
   return cells, filled
 end
 
---- The first lines that hold something, and the separator that the file announces, if any.
+--- The text of the first lines that hold something, the number of the first of them, and the
+--- separator that the file announces, if any.
 local function first_lines(file)
-  local lines, announced = {}, nil
+  local lines, start, announced = {}, nil, nil
   for line, number in text_file.lines(file) do
-    local named = not lines[1] and line:match('^"?[Ss][Ee][Pp]=([^\r\n])"?[,;\t]*\r?\n')
+    local named = not start and csv_cells.announced_separator(line)
+    if not named and line:find(CONTENT) then
+      lines[#lines + 1], start = line, start or number
+    end
     announced = named or announced
-    lines[#lines + 1] = not named and line:find('[^%s,;|"]') and { text = line, number = number }
-      or nil
     if #lines == LINES_LOOKED_AT then
       break
     end
   end
-  return lines, announced
+  return lines, start or 1, announced
 end
 
 --- Commas come last: where another separator splits most lines, they are decimal.
@@ -58,7 +62,7 @@ local function separator_of(lines)
   for _, separator in ipairs(SEPARATORS) do
     local count = 0
     for _, line in ipairs(lines) do
-      count = count + (line.text:gsub('"[^"]*"', ""):find(separator, 1, true) and 1 or 0)
+      count = count + (line:gsub('"[^"]*"', ""):find(separator, 1, true) and 1 or 0)
     end
     if 2 * count > #lines then
       return separator
@@ -84,12 +88,16 @@ end
 
 --- The header is the first of the widest lines above the data. Narrower ones are titles.
 local function find_header(file)
-  local lines, announced = first_lines(file)
-  local separator, header = announced or separator_of(lines), { count = 0 }
-  for _, line in ipairs(lines) do
-    local where = file.path .. ":" .. line.number
-    local cells, filled = cells_of(line.text, separator, where)
-    if is_data(cells, filled) and (filled > 1 or #cells == 1 and header.count <= 1) then
+  local top, start, announced = first_lines(file)
+  local separator, header, seen = announced or separator_of(top), { count = 0 }, 0
+  local lines = text_file.lines(file)
+  for line, number in lines do
+    local where, cells, filled = file.path .. ":" .. number, {}, 0
+    if number >= start and line:find(CONTENT) then
+      seen, cells, filled = seen + 1, cells_of(line, separator, where, lines)
+    end
+    if filled > 0 and is_data(cells, filled)
+      and (filled > 1 or #cells == 1 and header.count <= 1) then
       if header.count == 0 or header.count == 1 and filled > 2 then
         errors.fail("%s: the values have no header above them; add a line that names the columns",
           where)
@@ -97,7 +105,10 @@ local function find_header(file)
       header.first_row = cells
       break
     elseif filled > header.count then
-      header = { names = cells, count = filled, line = line.number, separator = separator }
+      header = { names = cells, count = filled, line = number, separator = separator }
+    end
+    if seen == LINES_LOOKED_AT then
+      break
     end
   end
   return header.names and header or errors.fail("%s is empty", file.path)
@@ -112,7 +123,7 @@ end
 
 --- The name may have a unit in brackets.
 local function is_time_name(name)
-  return TIME_NAMES[name:gsub("[ _]?[([].*", ""):gsub(" ", "_")]
+  return TIME_NAMES[name:gsub("[%s_]?[([].*", ""):gsub(" ", "_")]
 end
 
 --- Sorts the columns into times and variables. One with no name at the left is an index.
@@ -187,7 +198,8 @@ local function rows_of(file, header, has_times)
   return function()
     for line, number in lines do
       local where = file.path .. ":" .. number
-      local cells, filled = cells_of(number > header.line and line or "", header.separator, where)
+      local cells, filled = cells_of(number >= header.line and line or "", header.separator, where,
+        lines)
       if filled == 0 then
         empty_at = empty_at or has_begun and not has_times and #cells >= header.count and where
       elseif #cells < header.count or filled > header.count then

@@ -1,5 +1,6 @@
 local File = require("rille.data.file")
 local errors = require("rille.errors")
+local plain_text = require("rille.plain_text")
 local tensor = require("rille.tensor")
 local terminal = require("rille.terminal")
 local text_file = require("rille.data.text_file")
@@ -34,12 +35,7 @@ function M.check_count(count, where)
   end
 end
 
---- Text without the white space at its ends.
----@param text string
----@return string
-function M.trim(text)
-  return text:match("^.*%S", text:find("%S") or #text + 1) or ""
-end
+M.trim = plain_text.trim
 
 --- Text from a file, as a message shows it.
 ---@param text string
@@ -53,11 +49,11 @@ end
 ---@param path string
 ---@return fun(): string?, string
 function M.tagged_lines(path)
-  local lines = M.open(path):lines()
+  local lines = text_file.byte_lines(M.open(path))
   return function()
     for line, number in lines do
       local where = path .. ":" .. number
-      line = M.trim(line:sub(1, text_file.line_length(line, where)))
+      line = M.trim(line)
       if line:find("\0", 1, true) or not line:find("^[#%%]") and not utf8.len(line) then
         errors.fail("%s: this is not text in UTF-8; save it as UTF-8", where)
       elseif line:find("^[^#%%]") then
