@@ -105,11 +105,12 @@ end
 
 function T.test_the_result_has_the_template_that_it_was_trained_with()
   local template = support.temp_file(".jinja",
-    "{% for m in messages %}{{ m.content }};{% endfor %}")
+    "\u{FEFF}{% for m in messages %}{{ m.content }};{% endfor %}")
   for _, flag in ipairs({ "--no-lora", "--lora" }) do
     local model = rille.load(train("sft", flag, "--steps", 1, "--chat-template", template)
       .. "/model")
     lu.assertEquals(model.tokenizer:decode(model.tokenizer:encode_prompt("a")), "a;")
+    lu.assertEquals(model.tokenizer.chat_template, support.read(template):sub(4))
   end
 end
 

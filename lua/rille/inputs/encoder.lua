@@ -1,7 +1,7 @@
 local ImageReader = require("rille.images")
 local errors = require("rille.errors")
-local fs = require("rille.fs")
 local json = require("rille.json")
+local template_file = require("rille.text.template_file")
 local terminal = require("rille.terminal")
 local unpack_tokens = require("rille.data.tokens").unpack
 
@@ -35,7 +35,7 @@ function Encoder.new(model, options)
     reader = ImageReader.new(model.tokenizer, model.network.image_processor, options),
     prompting = {
       system_prompt = options.system_prompt, template_args = options.template_args,
-      chat_template = file and fs.read(file), template_name = file or nil,
+      chat_template = file and template_file(file), template_name = file or nil,
     },
   }, Encoder)
 end

@@ -1,8 +1,8 @@
 local ImageReader = require("rille.images")
 local engine_hooks = require("rille.engine.hooks")
-local fs = require("rille.fs")
 local image_tokens = require("rille.engine.image_tokens")
 local json = require("rille.json")
+local template_file = require("rille.text.template_file")
 local terminal = require("rille.terminal")
 
 --- The prompts of a data set's rows, as token ids.
@@ -27,7 +27,7 @@ end
 ---@return fun(prompt: string|table[], where: string, tools?: table[], row?: table): integer[]
 function Prompts.encoder(options, tokenizer)
   local file = options.chat_template
-  local source = file and fs.read(file)
+  local source = file and template_file(file)
   return function(prompt, where, tools, row)
     local shape = {
       system_prompt = options.system_prompt, chat_template = source, template_name = file or nil,

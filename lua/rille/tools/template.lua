@@ -30,7 +30,7 @@ function Template.new(tokenizer, config, schemas)
   self.name = file or ("the chat template of %s"):format(config.model or tokenizer.folder)
   if file or file == nil and next(tokenizer.config.templates) then
     self.options = { add_generation_prompt = true, tools = schemas, args = config.template_args,
-      template = file and require("rille.fs").read(file), template_name = file }
+      template = file and require("rille.text.template_file")(file), template_name = file }
   end
   for _, id in ipairs(json.keys(tokenizer.added_by_id)) do
     local token = tokenizer.added_by_id[id]
