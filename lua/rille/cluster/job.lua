@@ -80,7 +80,7 @@ end
 --- A cluster of GPUs must not pass on the strength of its processors. This host speaks for all.
 local function default_backend(words)
   local is_open = words[2] == "bench" and not (" " .. table.concat(words, " ")):find(" %-%-backend")
-  return is_open and words[1] == "rille" and groups.set((device.list()))["cuda"] and "nccl" or nil
+  return is_open and words[1] == "rille" and #device.list() > 1 and "nccl" or nil
 end
 
 --- A job's command, with the flags that stand for the options after it, where they win.
