@@ -59,4 +59,13 @@ function T.test_what_is_written_reads_back_exactly()
   lu.assertEquals({ yaml.encode(1e-6), yaml.encode("no") }, { "1.0e-06", '"no"' })
 end
 
+function T.test_causes_that_cannot_be_seen_are_named()
+  for text, cause in pairs({ ["a:\r\n\tb: 2"] = "line 2 is indented with a tab",
+    ["x: 1\na:\u{A0}1\nb: 2"] = "line 2 has a no-break space",
+    ["a:\n\u{A0}\u{A0}b: 1"] = ":2: the line is indented with no-break spaces",
+    ["```yaml\na: 1\n```"] = "line 1 is a fence", ['a: "C:\\data"'] = "use single ones" }) do
+    support.raises(cause, decode, text)
+  end
+end
+
 return T

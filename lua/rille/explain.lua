@@ -11,6 +11,9 @@ local M = {}
 ---@field cause string The message as it was raised.
 ---@field traceback string
 
+local NOT_ASCII = "; outside strings and comments, Lua takes only ASCII: retype any curly quote or "
+  .. "no-break space, and save the file as UTF-8"
+
 local function is_users(source)
   local path = source:match("^@(.*)")
   return source == "=(command line)" or path ~= nil
@@ -75,13 +78,15 @@ end
 ---@param text string
 ---@param path string
 ---@param prelude? string Code to put before the first line's own.
+---@param globals? table
 ---@return function
-function M.compile(text, path, prelude)
-  local code = text:gsub("^\xef\xbb\xbf", ""):gsub("^#", "--")
-  local chunk, problem = load((prelude or "") .. code, "@" .. path, "t")
+function M.compile(text, path, prelude, globals)
+  local code = text:gsub("^\u{FEFF}", ""):gsub("^#", "--")
+  local chunk, problem = load((prelude or "") .. code, "@" .. path, "t", globals or _G)
   if chunk == nil then
     local message = M.with_whole_path(problem --[[@as string]], path)
-    errors.fail("%s%s", message:find(path, 1, true) and "" or path .. ": ", message)
+    errors.fail("%s%s%s", message:find(path, 1, true) and "" or path .. ": ", message,
+      message:find("near '<\\[12]%d%d>'$") and NOT_ASCII or "")
   end
   return chunk --[[@as function]]
 end

@@ -1,7 +1,7 @@
 local errors = require("rille.errors")
-local fs = require("rille.fs")
 local host = require("rille.host.yaml")
 local json = require("rille.json")
+local plain_text = require("rille.plain_text")
 
 --- Strict YAML for recipes. Only `true`, `false`, `null` and decimal numbers are special, so `no`
 --- is text and `1e-6` a number. A repeated key is an error. Values are those of `rille.json`.
@@ -50,12 +50,32 @@ local function refuse(reader, line, format, ...)
   errors.fail("%s:%d: %s", reader.name, line, format:format(...))
 end
 
+--- What libyaml's messages do not name, by what a line holds.
+local CAUSES = {
+  { "^ *\t", "is indented with a tab; use spaces" },
+  { "\u{A0}", "has a no-break space; type a plain one" },
+  { "^```", "is a fence of Markdown; remove it" },
+  { '"%a:\\', "has a backslash in double quotes; use single ones" },
+}
+
+--- A fault often shows only on the line after its cause.
+local function cause_near(text, number)
+  local cause = ""
+  for line, at in plain_text.lines(plain_text.normal(text)) do
+    for _, known in ipairs((at == number or at == number - 1) and CAUSES or {}) do
+      cause = line:find(known[1]) and ("; line %d %s"):format(at, known[2]) or cause
+    end
+  end
+  return cause
+end
+
 local function next_event(reader)
   local event = reader.events()
   if event.kind == "problem" then
     local line = event.line or select(2, reader.text:sub(1, event.position - 1):gsub("\n", "")) + 1
     local context = event.context and (" %s from line %d"):format(event.context, event.context_line)
-    refuse(reader, line, "not valid YAML: %s%s", event.text, context or "")
+    refuse(reader, line, "not valid YAML: %s%s%s", event.text, context or "",
+      cause_near(reader.text, line))
   end
   return event
 end
@@ -79,6 +99,8 @@ local function pair_up(reader, children)
     local key, value = children[i], children[i + 1]
     if key.kind ~= "scalar" then
       refuse(reader, key.line, "a key must be text, not a %s", key.kind)
+    elseif key.is_plain and key.text:find("^\u{A0}") then
+      refuse(reader, key.line, "the line is indented with no-break spaces; use plain ones")
     elseif lines[key.text] then
       refuse(reader, key.line, "the key %s is already on line %d", key.text, lines[key.text])
     elseif key.text == "<<" and key.is_plain then
@@ -158,10 +180,7 @@ end
 ---@param path string
 ---@return rille.YamlNode
 function M.parse_file(path)
-  if fs.size(path) > MAX_BYTES then
-    errors.fail("%s: a YAML file may hold at most %d MiB", path, MAX_BYTES >> 20)
-  end
-  return M.parse(fs.read(path), path)
+  return M.parse(plain_text.bytes(path, MAX_BYTES), path)
 end
 
 --- The value that a node stands for.

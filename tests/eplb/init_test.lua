@@ -71,4 +71,9 @@ function T.test_sizes_and_files_that_do_not_fit_are_refused()
   end
 end
 
+function T.test_a_map_may_write_whole_numbers_with_a_point()
+  local text = files.encode_map({ { { 0, 1 }, { 2, 3 } } }):gsub("%d+", "%0.0")
+  lu.assertEquals(json.encode(files.read_map(support.temp_file(".json", text))), "[[[0,1],[2,3]]]")
+end
+
 return T

@@ -73,7 +73,7 @@ function T.test_wrong_flags_name_the_flag_and_the_cause()
     { "--top-k must be a whole number", "--top-k", "1.5" },
     { "--top-k must be a whole number", "--top-k", "99999999999999999999" },
     { "must be at most 10000000", "--top-k", "1e8" },
-    { 'one of linear, cosine, not "Cosine"; did you mean cosine?', "--schedule", "Cosine" },
+    { 'one of linear, cosine, not "cosin"; did you mean cosine?', "--schedule", "cosin" },
     { "--args must be KEY=VALUE", "--args", "x" },
     { "--args must be KEY=VALUE", "--args", '{"a": x=y}' },
     { "--limit must be a time", "--limit", "1:30" },
@@ -105,6 +105,20 @@ end
 function T.test_another_tools_name_is_answered_with_ours()
   support.raises("unknown flag --learning-rate; did you mean --lr?", from_flags, "--learning-rate")
   support.raises("unknown key optim.lr; did you mean lr?", from_recipe, "optim.lr: 1")
+end
+
+function T.test_a_choice_may_be_in_another_letter_case()
+  lu.assertEquals({ from_recipe("schedule: Cosine").schedule,
+    from_flags("--schedule", "LINEAR").schedule }, { "cosine", "linear" })
+end
+
+function T.test_a_tilde_begins_a_path_at_home_and_stays_in_other_text()
+  local recipe = support.temp_file(".yaml", "pipeline: grpo\nmodel: ~/m\ndata: a/~/b\n"
+    .. "system_prompt: ~/x\ntools: [~/t.lua]\n")
+  local printed = support.succeed({ "run", recipe, "--out=~/o", "--dry-run" }, { HOME = "/h" })
+  local values = require("rille.yaml").read(support.temp_file(".yaml", printed))
+  lu.assertEquals({ values.model, values.data, values.system_prompt, values.tools, values.out },
+    { "/h/m", "a/~/b", "~/x", { "/h/t.lua" }, "/h/o" })
 end
 
 return T

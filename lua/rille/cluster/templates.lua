@@ -1,8 +1,9 @@
 local Schema = require("rille.options.schema")
 local errors = require("rille.errors")
-local fs = require("rille.fs")
+local explain = require("rille.explain")
 local job = require("rille.cluster.job")
 local json = require("rille.json")
+local plain_text = require("rille.plain_text")
 
 --- Templates: small Lua files that each give a `rille.Job`. The built-in ones are run from the very
 --- text that is exported.
@@ -126,11 +127,11 @@ end
 ---@param source string Names it in messages.
 ---@return rille.Job
 function M.load(text, source)
-  local chunk, problem = load(text:gsub("^\xef\xbb\xbf", ""), "@" .. source, "t", strict_globals())
-  if chunk == nil then
-    errors.fail("%s; a template is Lua, as rille cluster template -t NAME shows", problem)
+  local ok, chunk = pcall(explain.compile, text, source, nil, strict_globals())
+  if not ok then
+    errors.fail("%s; a template is Lua, as rille cluster template -t NAME shows", chunk)
   end
-  local given = assert(chunk)()
+  local given = chunk()
   if type(given) ~= "table" then
     errors.fail("%s must return a table, as rille cluster template -t NAME shows", source)
   end
@@ -149,7 +150,7 @@ end
 ---@param path string
 ---@return rille.Job
 function M.read(path)
-  return M.load(fs.read(path), path)
+  return M.load(plain_text.read(path), path)
 end
 
 return M

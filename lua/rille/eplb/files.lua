@@ -1,12 +1,13 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local plain_text = require("rille.plain_text")
 
 --- The files of expert loads and of expert maps, in MindSpeed-RL's formats.
 ---@class rille.eplb.files
 local M = {}
 
-local MOST_EXPERTS = 1 << 14
+local MOST_EXPERTS, MOST_LOADS = 1 << 14, 1 << 22
 
 --- Writes `{layer: {expert: count}}`.
 ---@param folder string
@@ -29,6 +30,10 @@ function M.write_loads(folder, loads, rank)
   fs.write(("%s/eplb_token_collects_%d.json"):format(folder, rank), json.encode(layers) .. "\n")
 end
 
+local function read(path)
+  return json.decode(plain_text.bytes(path), path)
+end
+
 ---@return integer
 local function index_in(path, key, what)
   local index = key:find("^%d+$") and math.tointeger(tonumber(key))
@@ -41,7 +46,7 @@ end
 
 --- Adds a file's counts to `sums`, by layer and expert. Gives the number of experts that it names.
 local function add_loads(path, sums)
-  local layers, experts = json.read(path), 0
+  local layers, experts = read(path), 0
   for _, key in ipairs(json.is_object(layers) and json.keys(layers) or { "" }) do
     if key == "" or not json.is_object(layers[key]) then
       errors.fail("%s: loads are an object of layers, each an object of experts' counts", path)
@@ -51,8 +56,8 @@ local function add_loads(path, sums)
     for _, name in ipairs(json.keys(layers[key])) do
       local place, count = index_in(path, name, "an expert") + 1, layers[key][name]
       if type(count) ~= "number" or count < 0 or count > 2 ^ 64 then
-        errors.fail("%s: layer %d gives expert %d the count %s", path, layer, place - 1,
-          json.encode(count))
+        errors.fail("%s: layer %d gives expert %d the count %s, not a number from 0", path, layer,
+          place - 1, json.encode(count))
       end
       sums[layer][place], experts = (sums[layer][place] or 0.0) + count, math.max(experts, place)
     end
@@ -77,6 +82,8 @@ function M.read_loads(source, experts)
       source)
   elseif named > (experts or named) then
     errors.fail("%s names expert %d, and there are only %d", source, named - 1, experts)
+  elseif #json.keys(sums) * (experts or named) > MOST_LOADS then
+    errors.fail("%s: its layers times its experts are over the limit of %d", source, MOST_LOADS)
   end
   for i, layer in ipairs(json.keys(sums)) do
     loads[i] = {}
@@ -105,6 +112,11 @@ function M.encode_map(layers)
     table.concat(lines, ",\n"))
 end
 
+--- A float such as 2.0, as NumPy may write it, counts.
+local function whole(value)
+  return type(value) == "number" and math.tointeger(value) or value
+end
+
 --- The entries of `holder[key]`, in the order of their field `id`, which must count from 0.
 local function listed(where, holder, key, count_key, id)
   local list, ordered = json.is_object(holder) and holder[key] or {}, {}
@@ -112,7 +124,7 @@ local function listed(where, holder, key, count_key, id)
     errors.fail("%s needs a list %s, and its length as %s", where, key, count_key)
   end
   for _, entry in ipairs(list) do
-    local place = json.is_object(entry) and entry[id]
+    local place = json.is_object(entry) and whole(entry[id])
     if math.type(place) ~= "integer" or place < 0 or place >= #list or ordered[place + 1] then
       errors.fail("%s: %s must have each %s from 0 to %d once", where, key, id, #list - 1)
     end
@@ -126,14 +138,16 @@ end
 ---@return integer[][][] layers For each expert layer, each device's experts.
 function M.read_map(path)
   local layers = {}
-  for i, layer in ipairs(listed(path, json.read(path), "layer_list", "moe_layer_count",
-    "layer_id")) do
+  for i, layer in ipairs(listed(path, read(path), "layer_list", "moe_layer_count", "layer_id")) do
     local where = ("%s: layer %d"):format(path, i - 1)
     layers[i] = {}
     for place, device in ipairs(listed(where, layer, "device_list", "device_count", "device_id")) do
       layers[i][place] = device.device_expert
       if not json.is_array(device.device_expert) or #device.device_expert ~= #layers[1][1] then
         errors.fail("%s: every device needs a list device_expert, all of one length", where)
+      end
+      for slot, expert in ipairs(device.device_expert) do
+        device.device_expert[slot] = whole(expert)
       end
     end
     if #layers[i] ~= #layers[1] then

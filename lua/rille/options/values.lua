@@ -121,6 +121,21 @@ function M.is_on(value)
   return not (not value or value == 0 or value == "" or type(value) == "table" and not next(value))
 end
 
+--- The choice that a text is in another letter case, if there is just one.
+local function as_chosen(option, text)
+  local found = {}
+  for _, choice in ipairs(option.choices) do
+    found[#found + 1] = tostring(choice):lower() == text:lower() and choice or nil
+  end
+  return #found == 1 and found[1] or text
+end
+
+--- What a text stands for. No shell expands the ~ of a recipe's path, or of `--out=~/runs`.
+local function as_meant(option, text)
+  local home = text:find("^~/") and (option.metavar or "TEXT") ~= "TEXT" and os.getenv("HOME")
+  return option.choices and as_chosen(option, text) or home and home .. text:sub(2) or text
+end
+
 local function broken_choice(option, value)
   local names = {}
   for i, choice in ipairs(option.choices) do
@@ -158,6 +173,10 @@ function M.convert(option, given)
     return false
   end
   local value, rule, hint = M.types[option.type].convert(given), M.types[option.type].wanted, nil
+  value = type(value) == "string" and as_meant(option, value) or value
+  for i, item in ipairs(option.type == "list" and value or {}) do
+    value[i] = as_meant(option, item)
+  end
   if value ~= nil then
     rule, hint = broken_rule(option, value)
   end

@@ -1,9 +1,8 @@
 -- Hostfiles, Slurm's node lists and files of switches. They are only parsed.
 local hosts = require("rille.ranks.hosts")
-local support = require("tests.support")
 local topology = require("rille.cluster.topology")
 
-local SWITCHES, path = "#switches\n", nil
+local SWITCHES = "#switches\n"
 
 local function check_hosts(text)
   local parsed = hosts.parse(text, "hostfile")
@@ -33,11 +32,11 @@ return {
   words = { "slots=", "max_slots=", "port=", "username=", "[", "]", "[1]", "[1-9]", "[0-1]", "-",
     ",", ":", "::", "@", "%", "#", "//", "/*", "*/", "\r", "\n", " ", "\u{FEFF}", "1000000",
     "65535", "999999999999999999" },
-  read = function(input)
+  quick_cases = 150,
+  read = function(input, path)
     if input:sub(1, #SWITCHES) ~= SWITCHES then
       return check_hosts(input)
     end
-    path = path or support.temp_path()
-    topology.read_switches(support.write(path, input))
+    topology.read_switches(path)
   end,
 }
