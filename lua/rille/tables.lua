@@ -45,7 +45,7 @@ function M.median(numbers)
 end
 
 --- A new table with the fields of some others. Of two with the same key, the later wins.
----@param ... table
+---@param ... table? A nil ends them.
 ---@return table
 function M.merged(...)
   local all = {}

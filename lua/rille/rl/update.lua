@@ -28,7 +28,7 @@ M.options = tables.append(tables.merged(train.options), {
     help = "Deals the prompts into mini-batches anew in each pass",
     known_as = { verl = "actor_rollout_ref.actor.shuffle",
       mindspeed = "rl_config.shuffle_mini_batch" } },
-})
+}) --[[@as rille.OptionGroup]]
 
 --- What one optimiser step learns from.
 ---@class rille.Update

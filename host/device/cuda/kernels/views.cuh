@@ -6,7 +6,7 @@
 
 namespace rille {
 
-/** Elements convert as in tensor/dtype.h. */
+/** Elements convert as in device/dtype.h. */
 struct View {
   void *data;
   rille_dtype dtype;
