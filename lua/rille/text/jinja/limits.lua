@@ -8,7 +8,7 @@ local M = { line = 1 }
 
 M.MAX_SOURCE_BYTES = 1 << 20
 M.MAX_OUTPUT_BYTES = 1 << 26
-local MAX_STEPS = 10000000
+M.MAX_STEPS = 10000000
 local BYTES_PER_STEP = 32
 local MAX_DEPTH = 1000
 
@@ -17,7 +17,7 @@ local origin, steps_left, depth = "", 0, 0
 --- Starts to parse or render a template. Neither yields, so there is one at a time.
 ---@param name string
 function M.begin(name)
-  origin, steps_left, depth, M.line = name, MAX_STEPS, 0, 1
+  origin, steps_left, depth, M.line = name, M.MAX_STEPS, 0, 1
 end
 
 --- Raises a failure that names the template and the line.
@@ -32,7 +32,7 @@ end
 function M.spend(steps)
   steps_left = steps_left - steps
   if steps_left < 0 then
-    M.fail("the template needs more than the %d steps allowed", MAX_STEPS)
+    M.fail("the template needs more than the %d steps allowed", M.MAX_STEPS)
   end
 end
 
