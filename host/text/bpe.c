@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { BYTES_A_STEP = 16, MOST_MATCH_KIB = 1 << 16 };
+
 /* A token of the piece in hand, in a list that merges shorten. Links are -1 at the ends. */
 typedef struct symbol {
   int32_t id, previous, next;
@@ -18,6 +20,9 @@ typedef struct encoder {
   char *spelling;
   int32_t *ids;
   size_t id_count;
+  pcre2_match_context *context;
+  int64_t work_left; /* of the split patterns, in bytes passed over */
+  size_t position;   /* where they were last seen */
 } encoder;
 
 static rille_merge merge_at(const encoder *e, int32_t at) {
@@ -156,9 +161,23 @@ static void encode_piece(encoder *e, const char *piece, size_t size) {
 }
 
 static rille_status pattern_failure(int code, rille_error *err) {
+  if (code == PCRE2_ERROR_CALLOUT) {
+    return RILLE_FAIL(
+        err, RILLE_ERR_FORMAT,
+        "its split patterns need more than the %d steps allowed for each byte of text",
+        RILLE_SPLIT_STEPS_A_BYTE);
+  }
   PCRE2_UCHAR cause[160];
   pcre2_get_error_message(code, cause, sizeof cause);
   return RILLE_FAIL(err, RILLE_ERR_FORMAT, "split pattern: %s", (const char *)cause);
+}
+
+/* PCRE2's own limit begins again at each position of a text, and leaves out what a repeat scans. */
+static int count_work(pcre2_callout_block *block, void *data) {
+  encoder *e = data;
+  e->work_left -= BYTES_A_STEP + llabs((int64_t)block->current_position - (int64_t)e->position);
+  e->position = block->current_position;
+  return e->work_left < 0 ? PCRE2_ERROR_CALLOUT : 0;
 }
 
 /* Cuts text by the split at `level`, and hands each piece to the next. */
@@ -177,8 +196,9 @@ static rille_status encode_text(encoder *e, size_t level, const char *text, size
   for (size_t from = 0; from < size;) {
     /* The first match checks the whole text's UTF-8. Checking at each would be quadratic. */
     const uint32_t options = level == 0 && from == 0 ? 0 : PCRE2_NO_UTF_CHECK;
+    e->position = from;
     const int found =
-        pcre2_match(split->code, (PCRE2_SPTR)text, size, from, options, split->match, NULL);
+        pcre2_match(split->code, (PCRE2_SPTR)text, size, from, options, split->match, e->context);
     if (found == PCRE2_ERROR_NOMATCH) {
       break;
     }
@@ -202,18 +222,23 @@ rille_status rille_bpe_encode(rille_bpe *bpe, const char *text, size_t size, int
   encoder e = {.bpe = bpe,
                .symbols = malloc((size + 1) * sizeof(symbol)),
                .candidates = malloc((2 * size + 1) * sizeof(uint64_t)),
-               .spelling = malloc(2 * size + 1)};
+               .spelling = malloc(2 * size + 1),
+               .context = pcre2_match_context_create(NULL),
+               .work_left = (int64_t)size * RILLE_SPLIT_STEPS_A_BYTE * BYTES_A_STEP};
   e.ids = ids;
   rille_status status = RILLE_OK;
-  if (e.symbols == NULL || e.candidates == NULL || e.spelling == NULL) {
+  if (e.symbols == NULL || e.candidates == NULL || e.spelling == NULL || e.context == NULL) {
     status = RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory");
   } else {
+    pcre2_set_callout(e.context, count_work, &e);
+    pcre2_set_heap_limit(e.context, MOST_MATCH_KIB);
     status = encode_text(&e, 0, text, size, err);
   }
   *count = e.id_count;
   free(e.symbols);
   free(e.candidates);
   free(e.spelling);
+  pcre2_match_context_free(e.context);
   return status;
 }
 

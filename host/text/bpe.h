@@ -7,7 +7,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-enum { RILLE_MAX_SPLITS = 16, RILLE_MAX_TEXT_BYTES = 1 << 28 };
+enum { RILLE_MAX_SPLITS = 16, RILLE_MAX_TEXT_BYTES = 1 << 28, RILLE_SPLIT_STEPS_A_BYTE = 1000 };
 
 /** Whether a match is a piece of its own, or part of the piece on one side. */
 typedef enum rille_joining { RILLE_ALONE, RILLE_WITH_PREVIOUS, RILLE_WITH_NEXT } rille_joining;
@@ -29,7 +29,8 @@ typedef struct rille_bpe {
   rille_split splits[RILLE_MAX_SPLITS];
 } rille_bpe;
 
-/** Adds a step that cuts each piece of the steps before it at the matches of a PCRE2 pattern. */
+/** Adds a step that cuts each piece of the steps before it at the matches of a PCRE2 pattern.
+ *  Its callouts count the work: one step each, and one for 16 bytes between two of them. */
 RILLE_MUST_CHECK rille_status rille_bpe_add_split(rille_bpe *bpe, const char *pattern, size_t size,
                                                   bool keeps_gaps, rille_joining joining,
                                                   rille_error *err);

@@ -1,5 +1,6 @@
 #include "text/vocabulary.h"
 
+#include "core/random.h"
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,17 +55,13 @@ size_t rille_unspell(const char *spelling, size_t size, char *out) {
   return used;
 }
 
-static size_t mix(uint64_t key) {
-  return (size_t)((key * UINT64_C(0x9E3779B97F4A7C15)) >> 32);
-}
-
 /* The slot that holds a spelling, or the free one where it belongs. */
 static int32_t *token_slot(const rille_vocabulary *vocabulary, const char *spelling, size_t size) {
-  uint64_t hash = size;
+  uint64_t hash = vocabulary->salt + size;
   for (size_t i = 0; i < size; i++) {
     hash = (hash ^ (uint8_t)spelling[i]) * UINT64_C(0x100000001B3);
   }
-  for (size_t at = mix(hash);; at++) {
+  for (size_t at = rille_scramble(hash);; at++) {
     int32_t *slot = &vocabulary->token_slots[at & vocabulary->token_mask];
     if (*slot == 0) {
       return slot;
@@ -77,7 +74,8 @@ static int32_t *token_slot(const rille_vocabulary *vocabulary, const char *spell
 }
 
 static rille_merge *merge_slot(const rille_vocabulary *vocabulary, int32_t left, int32_t right) {
-  for (size_t at = mix((uint64_t)left * RILLE_MAX_TOKENS + (uint64_t)right);; at++) {
+  const uint64_t pair = (uint64_t)left * RILLE_MAX_TOKENS + (uint64_t)right;
+  for (size_t at = rille_scramble(vocabulary->salt + pair);; at++) {
     rille_merge *slot = &vocabulary->merge_slots[at & vocabulary->merge_mask];
     if (slot->rank == 0 || (slot->left == left && slot->right == right)) {
       return slot;
@@ -190,6 +188,7 @@ rille_status rille_vocabulary_load(rille_vocabulary *vocabulary, json_t *vocab,
   }
   size_t total = 1;
   RILLE_TRY(measure_tokens(vocabulary, vocab, &total, err));
+  vocabulary->salt = rille_scramble((uintptr_t)vocabulary); /* an address differs in each run */
   vocabulary->token_mask = slot_mask(json_object_size(vocab));
   vocabulary->merge_mask = slot_mask(json_array_size(merges));
   vocabulary->tokens = calloc((size_t)vocabulary->size + 1, sizeof(rille_token));

@@ -28,6 +28,7 @@ typedef struct rille_vocabulary {
   int32_t *token_slots; /* open addressing by spelling: id + 1, or 0 */
   rille_merge *merge_slots;
   size_t token_mask, merge_mask;
+  uint64_t salt; /* of the hashes, so that no file can aim all of its entries at one slot */
 } rille_vocabulary;
 
 /** Fills a zeroed vocabulary from `model.vocab` and `model.merges`. Free it even on failure. */

@@ -8,7 +8,7 @@ local json = require("rille.json")
 ---@class rille.hub.model_files
 local M = {}
 
-local MOST_MIB, MOST_TEMPLATES = 16, 64
+local MOST_MIB, MOST_TEMPLATE_MIB, MOST_TEMPLATES = 16, 1, 64
 local LARGER = { ["tokenizer.json"] = 128, ["vocab.json"] = 128, ["merges.txt"] = 128,
   ["model.safetensors.index.json"] = 128 }
 local MORE_TEMPLATES = "additional_chat_templates"
@@ -28,7 +28,7 @@ end
 ---@param path string
 ---@return string
 function M.read(path)
-  local most = LARGER[path:match("[^/]*$")] or MOST_MIB
+  local most = LARGER[path:match("[^/]*$")] or path:find("%.jinja$") and MOST_TEMPLATE_MIB or MOST_MIB
   if fs.size(M.checked(path)) > most << 20 then
     errors.fail("%s is larger than the limit of %d MiB", path, most)
   end

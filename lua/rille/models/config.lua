@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local model_files = require("rille.hub.model_files")
 
 --- A model's config.json, or an object in it, read with checks.
 ---@class rille.Config
@@ -12,7 +13,7 @@ local json = require("rille.json")
 local Config = {}
 Config.__index = Config
 
-local LARGEST_SIZE = 1 << 24
+local LARGEST_SIZE, MOST_IDS, MOST_SHOWN = 1 << 24, 4096, 200
 
 --- Wraps a decoded JSON object.
 ---@param values any
@@ -24,6 +25,13 @@ function Config.new(values, path, prefix)
     errors.fail("%s: %s must be a JSON object", path, prefix and prefix:sub(1, -2) or "the file")
   end
   return setmetatable({ values = values, path = path, prefix = prefix or "" }, Config)
+end
+
+--- Reads a file of a model's folder.
+---@param path string
+---@return rille.Config
+function Config.read(path)
+  return Config.new(model_files.read_json(path), path)
 end
 
 --- The same config, in which an absent key has its family's default. A null stays null, and
@@ -54,8 +62,9 @@ end
 ---@param cause string
 function Config:refuse(key, cause)
   local value = self:get(key)
+  local shown = require("rille.terminal").shorten(json.encode(value), MOST_SHOWN)
   errors.fail("%s: %s%s is %s; %s", self.path, self.prefix, key,
-    value == nil and "missing" or json.encode(value), cause)
+    value == nil and "missing" or shown, cause)
 end
 
 --- A key's number.
@@ -113,6 +122,9 @@ end
 function Config:ids(key)
   local value = self:get(key)
   local ids = value ~= nil and (json.is_array(value) and value or { value }) or nil
+  if ids and #ids > MOST_IDS then
+    self:refuse(key, ("it must list at most %d"):format(MOST_IDS))
+  end
   for _, id in ipairs(ids or {}) do
     if math.type(id) ~= "integer" or id < 0 then
       self:refuse(key, "it must be a token id or a list of them")

@@ -3,6 +3,7 @@ local cleanup = require("rille.cleanup")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local model_files = require("rille.hub.model_files")
 local moves = require("rille.ranks.moves")
 local safetensors = require("rille.safetensors")
 local shares = require("rille.ranks.shares")
@@ -17,23 +18,28 @@ local WEIGHTS, INDEX = "/model.safetensors", "/model.safetensors.index.json"
 local COMPANIONS = { "generation_config.json", "tokenizer.json", "tokenizer_config.json",
   "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja",
   "chat_template.json", "preprocessor_config.json", "processor_config.json" }
-local MORE_TEMPLATES = "additional_chat_templates"
+
+local function is_inside(name)
+  return type(name) == "string" and not (name:find("^/") or name:find("\0", 1, true)
+    or ("/" .. name .. "/"):find("/%.%./"))
+end
 
 local function weight_paths(folder)
   if fs.exists(folder .. WEIGHTS) then
-    return { folder .. WEIGHTS }
+    return { model_files.checked(folder .. WEIGHTS) }
   elseif not fs.exists(folder .. INDEX) then
     errors.fail("%s has no model.safetensors, nor an index of shards", folder)
   end
-  local index = Config.new(json.read(folder .. INDEX), folder .. INDEX)
+  local index = Config.read(folder .. INDEX)
   local map = Config.new(index:get("weight_map"), index.path, "weight_map.")
   local paths, seen = {}, {}
   for _, name in ipairs(json.keys(map.values)) do
     local shard = map.values[name]
-    if type(shard) ~= "string" or shard:find("^/") or ("/" .. shard .. "/"):find("/%.%./") then
+    if not is_inside(shard) then
       map:refuse(name, "it must name a file in the model's folder")
+    elseif not seen[shard] then
+      paths[#paths + 1], seen[shard] = model_files.checked(folder .. "/" .. shard), true
     end
-    paths[#paths + 1], seen[shard] = not seen[shard] and folder .. "/" .. shard or nil, true
   end
   return paths
 end
@@ -112,39 +118,16 @@ function M.read_weights(folder, parameters, stored_name)
   end
 end
 
---- The text of one companion, if the folder has it. It goes into every saved model, so a link must
---- not bring in just any file: outside the folder, only a namesake or a blob of the hub's cache.
----@param folder string
----@param name string
----@return string?
-function M.read_companion(folder, name)
-  local path = folder .. "/" .. name
-  if not fs.exists(path) then
-    return nil
-  end
-  local real = fs.absolute(path)
-  local is_own = real:find(fs.absolute(folder) .. "/", 1, true) == 1
-    or real:find("/blobs/", 1, true) or real:match("[^/]*$") == name:match("[^/]*$")
-  if not is_own then
-    errors.fail("%s is a link to %s, outside the model's folder; if that file belongs to the "
-      .. "model, put a copy in the link's place", path, real)
-  end
-  return fs.read(path)
-end
-
 --- The files besides the config and the weights that go with a model, by name. They are read when
 --- it is loaded, since its folder may be a checkpoint that is pruned before the model is saved.
 ---@param folder string
 ---@return table<string, string>
 function M.read_companions(folder)
-  local names = table.move(COMPANIONS, 1, #COMPANIONS, 1, {})
-  local templates = folder .. "/" .. MORE_TEMPLATES
-  for _, name in ipairs(fs.is_folder(templates) and fs.list(templates) or {}) do
-    names[#names + 1] = name:find("%.jinja$") and MORE_TEMPLATES .. "/" .. name or nil
-  end
   local texts = {}
-  for _, name in ipairs(names) do
-    texts[name] = M.read_companion(folder, name)
+  for _, names in ipairs({ COMPANIONS, model_files.named_templates(folder) }) do
+    for _, name in ipairs(names) do
+      texts[name] = model_files.read_own(folder, name)
+    end
   end
   return texts
 end

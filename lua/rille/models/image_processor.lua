@@ -39,9 +39,8 @@ local DEFAULTS = {
 --- transformers 5 keeps the settings inside the processor's file.
 local function settings_in(folder)
   local newer, older = folder .. "/processor_config.json", folder .. "/preprocessor_config.json"
-  local settings = fs.exists(newer)
-    and Config.new(json.read(newer), newer):object("image_processor")
-    or Config.new(fs.exists(older) and json.read(older) or json.object(), older)
+  local settings = fs.exists(newer) and Config.read(newer):object("image_processor")
+    or fs.exists(older) and Config.read(older) or Config.new(json.object(), older)
   for _, key in ipairs({ "do_resize", "do_convert_rgb", "do_rescale", "do_normalize" }) do
     if not settings:flag(key, true) then
       settings:refuse(key, "rille always does that")
@@ -99,7 +98,7 @@ end
 ---@return rille.ImageProcessor?
 function Processor.in_folder(folder)
   local path = folder .. "/config.json"
-  return fs.exists(path) and Processor.read(Config.new(json.read(path), path)) or nil
+  return fs.exists(path) and Processor.read(Config.read(path)) or nil
 end
 
 local function round_to_even(x)

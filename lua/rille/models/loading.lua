@@ -4,6 +4,7 @@ local errors = require("rille.errors")
 local files = require("rille.models.files")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local model_files = require("rille.hub.model_files")
 local meeting = require("rille.ranks.meeting")
 local moves = require("rille.ranks.moves")
 local nn = require("rille.nn")
@@ -45,13 +46,13 @@ local function config_in(folder)
       errors.fail("%s is a run or a checkpoint; its model is %s", folder, model)
     end
   end
-  return Config.new(json.read(path), path)
+  return Config.read(path)
 end
 
 --- Those that the model cannot draw are left out.
 local function stop_ids_of(model)
   local path, ids = model.folder .. "/generation_config.json", {}
-  for _, id in ipairs(fs.exists(path) and Config.new(json.read(path), path):ids("eos_token_id")
+  for _, id in ipairs(fs.exists(path) and Config.read(path):ids("eos_token_id")
     or model.config:ids("eos_token_id") or {}) do
     ids[#ids + 1] = id < model.vocabulary and id or nil
   end
@@ -89,7 +90,7 @@ local function texts_of(folder, adapter)
   local source = M.tokenizer_folder(folder, adapter)
   local tokenizer = require("rille.text.tokenizer").load(source)
   local companions = files.read_companions(source)
-  companions["generation_config.json"] = files.read_companion(folder, "generation_config.json")
+  companions["generation_config.json"] = model_files.read_own(folder, "generation_config.json")
   return tokenizer, companions
 end
 

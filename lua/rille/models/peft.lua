@@ -4,6 +4,7 @@ local errors = require("rille.errors")
 local files = require("rille.models.files")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local model_files = require("rille.hub.model_files")
 local safetensors = require("rille.safetensors")
 
 --- LoRA adapters in PEFT's folders.
@@ -22,7 +23,7 @@ local STARTS = { [true] = true, [false] = true, gaussian = true, eva = true, ort
 
 --- In transformers, the layers of a model with a vision tower are inside its `language_model`.
 local function open_weights(folder)
-  local file = safetensors.open(folder .. WEIGHTS)
+  local file = safetensors.open(model_files.checked(folder .. WEIGHTS))
   files.rename(file, function(name) return (name:gsub("%.language_model%.", ".", 1)) end)
   return file
 end
@@ -41,7 +42,7 @@ function M.read_config(folder)
   if not M.holds_adapter(folder) then
     errors.fail("%s is not a folder with an adapter_config.json", folder)
   end
-  local config = Config.new(json.read(folder .. CONFIG), folder .. CONFIG)
+  local config = Config.read(folder .. CONFIG)
   if config:get("peft_type") ~= "LORA" then
     config:refuse("peft_type", "rille reads only LORA")
   elseif (config:get("bias") or "none") ~= "none" then

@@ -1,7 +1,6 @@
 local Config = require("rille.models.config")
 local errors = require("rille.errors")
 local host = require("rille.host.tensor")
-local json = require("rille.json")
 local ops = require("rille.tensor.ops")
 local shapes = require("rille.tensor.shapes")
 local shares = require("rille.ranks.shares")
@@ -69,7 +68,7 @@ function Stored:fp8_reader(name, shape)
   local quantized, scales_name = require("rille.models.quantized"), name .. "_scale_inv"
   local file, rows, columns = self:claim(name, shape, "F8_E4M3"), shape[#shape - 1], shape[#shape]
   local path = self.folder .. "/config.json"
-  self.quantization = self.quantization or quantized.read(Config.new(json.read(path), path))
+  self.quantization = self.quantization or quantized.read(Config.read(path))
     or errors.fail("%s: %s is FP8, but config.json has no quantization_config", file.path, name)
   local block = self.quantization.block or { rows, columns }
   local like = quantized.scales_shape(shape, block)

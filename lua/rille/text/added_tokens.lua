@@ -111,7 +111,9 @@ function Finder:split(text, ids, encode, place)
         encode(text:sub(done, start - 1), ids, place)
       end
       ids[#ids + 1], place = token.id, "later"
-      done = token.rstrip and unicode.skip_forwards(text, stop, unicode.is_space) or stop
+      -- A token of white space may lie in what the one before it swallowed.
+      done = token.rstrip and unicode.skip_forwards(text, math.max(stop, done), unicode.is_space)
+        or stop
     end
     token, start, stop = self:find(text, stop)
   end

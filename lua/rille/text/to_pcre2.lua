@@ -1,4 +1,5 @@
---- Turns a pattern of Oniguruma's, in which tokenizer.json is written, into one of PCRE2's.
+--- Turns a pattern of Oniguruma's, in which tokenizer.json is written, into one of PCRE2's. That
+--- has a callout wherever matching may come back to try another way, so that the host can count.
 
 --- Turns one escape.
 ---@param pattern string
@@ -23,6 +24,8 @@ local DIFFERS_IN_CLASS = { "^%[", "^&&" }
 local DIFFERS_OUTSIDE = {
   "^{[%d,]+}%+", "^{%d+}%?", "^{,", "^%(%?[^:=!<>i]", "^%(%?i[^:]", "^%(%*",
 }
+--- A repeat that falls short reaches no callout, so it must not be able to go far.
+local LONG_COUNT = "^{%d%d%d%d+"
 
 local CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Zs Zl Zp Cc "
   .. "Cf Cs Co Cn"
@@ -36,6 +39,17 @@ local function without_subtraction(before, kept, taken)
     and ("%s[^%s%s]"):format(before, taken, others)
 end
 
+--- Tells whether a repeat, a group or an alternative ends at `at`, outside any class or escape.
+---@param pattern string
+---@param at integer
+---@param previous? string The part before.
+---@return boolean
+local function ends_choice(pattern, at, previous)
+  local is_end = pattern:find("^[*+})|]", at) or pattern:find("^%?", at) and previous ~= "("
+  return is_end and not (pattern:find("^[*+?]", at + 1) or pattern:find("^{%d+,?%d*}", at + 1))
+    or false
+end
+
 ---@param pattern string
 ---@return string? translated
 ---@return string? problem The part of it that has no translation.
@@ -43,8 +57,8 @@ return function(pattern)
   pattern = pattern:gsub("(.?)%[([\\p{}%a]+)&&%[^(\\p{%a+})%]%]", without_subtraction)
   local parts, at, is_in_class = {}, 1, false
   while at <= #pattern do
-    local part, taken = pattern:sub(at, at), 1
-    local problem
+    local part = not is_in_class and pattern:match("^%[%^?%]?", at) or pattern:sub(at, at)
+    local taken, problem = #part, not is_in_class and pattern:match(LONG_COUNT, at) or nil
     if part == "\\" then
       local escape, more = translate_escape(pattern, at)
       problem = not escape and pattern:sub(at, at + 1) or nil
@@ -55,8 +69,10 @@ return function(pattern)
     end
     if problem then
       return nil, problem
+    elseif not is_in_class and ends_choice(pattern, at, parts[#parts]) then
+      part = part .. "(?C)"
     end
-    is_in_class = part == "[" or (is_in_class and part ~= "]")
+    is_in_class = part:sub(1, 1) == "[" or (is_in_class and part ~= "]")
     parts[#parts + 1], at = part, at + taken
   end
   return table.concat(parts)

@@ -34,7 +34,11 @@ local function chain_stages(file)
   end
   local raw_finder, normalized_finder = added_tokens.finder(raw), added_tokens.finder(normalized)
   local function encode_plain(text, ids, place)
-    local _, problem = file.bpe:encode(file:mark_spaces(text, place), ids)
+    text = file:mark_spaces(text, place)
+    if #text > host.max_text_bytes then
+      file:fail("it makes a text too long, of %d bytes", #text)
+    end
+    local _, problem = file.bpe:encode(text, ids)
     if problem then
       file:fail("%s", problem)
     end

@@ -1,6 +1,7 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local model_files = require("rille.hub.model_files")
 
 --- What a model folder says about text beside tokenizer.json: special tokens and chat templates.
 ---@class rille.text.tokenizer_config
@@ -25,7 +26,7 @@ local function read_object(path)
   if not fs.exists(path) then
     return {}
   end
-  local object = json.read(path)
+  local object = model_files.read_json(path)
   if not json.is_object(object) then
     errors.fail("%s: must hold a JSON object", path)
   end
@@ -71,19 +72,13 @@ end
 ---@param folder string
 ---@return table<string, rille.TemplateSource>
 local function templates_in_files(folder)
-  local paths = { default = folder .. "/chat_template.jinja" }
-  local extras = folder .. "/additional_chat_templates"
-  for _, file_name in ipairs(fs.is_folder(extras) and fs.list(extras) or {}) do
-    local name = file_name:match("^(.+)%.jinja$")
-    if name then
-      paths[name] = extras .. "/" .. file_name
-    end
+  local files, templates = { default = "chat_template.jinja" }, {}
+  for _, file in ipairs(model_files.named_templates(folder)) do
+    files[file:match("/(.+)%.jinja$")] = file
   end
-  local templates = {}
-  for _, name in ipairs(json.keys(paths)) do
-    if fs.exists(paths[name]) then
-      templates[name] = { source = fs.read(paths[name]), origin = paths[name] }
-    end
+  for _, name in ipairs(json.keys(files)) do
+    local source = model_files.read_own(folder, files[name])
+    templates[name] = source and { source = source, origin = folder .. "/" .. files[name] }
   end
   return templates
 end

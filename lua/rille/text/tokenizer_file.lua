@@ -1,10 +1,9 @@
+local STAGES = require("rille.text.tokenizer_steps")
 local decoders = require("rille.text.decoders")
 local errors = require("rille.errors")
-local fs = require("rille.fs")
 local host = require("rille.host.tokenizer")
 local json = require("rille.json")
-local to_pcre2 = require("rille.text.to_pcre2")
-local unicode = require("rille.unicode")
+local model_files = require("rille.hub.model_files")
 
 --- Reads a tokenizer.json, and refuses by name whatever in it rille would not carry out.
 ---@class rille.text.tokenizer_file
@@ -24,13 +23,12 @@ local M = {}
 ---@field before integer[] The ids that the post-processor puts before a text.
 ---@field after integer[]
 ---@field is_byte_level? boolean
----@field package has_splits? boolean
+---@field has_splits? boolean
 ---@field package steps integer
 local File = {}
 File.__index = File
 
-local MOST_STEPS = 64
-local GPT2_PATTERN = [['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+]]
+local MOST_STEPS, MOST_TOKEN_BYTES, MOST_GROWTH = 64, 1024, 4
 
 ---@param format string
 ---@param ... any
@@ -66,9 +64,8 @@ end
 --- Calls the reader of each step of a stage, which is null, one step, or a Sequence of them.
 ---@param stage any
 ---@param stage_name string
----@param list_name string The field of a Sequence that holds its steps.
----@param readers table<string, fun(file: rille.TokenizerFile, step: table)>
-function File:read_stage(stage, stage_name, list_name, readers)
+function File:read_stage(stage, stage_name)
+  local readers = STAGES[stage_name].readers
   self.steps = self.steps + 1
   if stage == nil or stage == json.null then
     return
@@ -77,8 +74,8 @@ function File:read_stage(stage, stage_name, list_name, readers)
   end
   local kind = self:field(stage, "type", "string")
   if kind == "Sequence" then
-    for _, step in ipairs(self:field(stage, list_name, "list")) do
-      self:read_stage(step, stage_name, list_name, readers)
+    for _, step in ipairs(self:field(stage, STAGES[stage_name].list, "list")) do
+      self:read_stage(step, stage_name)
     end
   elseif readers[kind] then
     readers[kind](self, stage)
@@ -86,206 +83,6 @@ function File:read_stage(stage, stage_name, list_name, readers)
     local supported = table.concat(json.keys(readers), ", ")
     self:fail("the %s %s is not supported, only %s", stage_name, kind, supported)
   end
-end
-
----@param pattern string
----@param keeps_gaps boolean
----@param joins? "previous"|"next"
-function File:add_split(pattern, keeps_gaps, joins)
-  if self.is_byte_level then
-    self:fail("a pre_tokenizer after ByteLevel is not supported")
-  end
-  local translated, part = to_pcre2(pattern)
-  if not translated then
-    self:fail("%s in the split pattern %s is not supported", part, pattern)
-  end
-  local _, problem = self.bpe:add_split(translated --[[@as string]], keeps_gaps, joins)
-  if problem then
-    self:fail("%s, in %s", problem, pattern)
-  end
-  self.has_splits = true
-end
-
---- A field that holds a short text, as what replaces or precedes other text must be.
----@param object any
----@param name string
----@return string
-function File:short_text(object, name)
-  local text = self:field(object, name, "string")
-  return #text > 0 and #text <= 4 and text or self:fail('"%s" must have 1 to 4 bytes', name)
-end
-
---- What a Replace step looks for, and what it puts there.
----@param step table
----@return string, string
-function File:replacement(step)
-  local pattern = self:field(step, "pattern", "object")
-  if self:field(pattern, "Regex", "string", false) then
-    self:fail("a Replace with a Regex is not supported")
-  end
-  return self:short_text(pattern, "String"), self:short_text(step, "content")
-end
-
---- A Metaspace step's mark for a space, and where it puts one before a text.
----@param step table
----@return string, string
-function File:metaspace_of(step)
-  local has_prefix = self:field(step, "add_prefix_space", "boolean", true)
-  local scheme = self:field(step, "prepend_scheme", "string", has_prefix and "always" or "never")
-  if scheme ~= "always" and scheme ~= "first" and scheme ~= "never" then
-    self:fail("the prepend_scheme %s is not supported", scheme)
-  end
-  return self:short_text(step, "replacement"), scheme
-end
-
-local NORMALIZERS = {}
-
----@param file rille.TokenizerFile
-function NORMALIZERS.NFC(file)
-  table.insert(file.normalizers, unicode.nfc)
-end
-
----@param file rille.TokenizerFile
----@param step table
-function NORMALIZERS.Prepend(file, step)
-  local prefix = file:short_text(step, "prepend")
-  table.insert(file.normalizers, function(text, is_inside)
-    return (text == "" or is_inside) and text or prefix .. text
-  end)
-end
-
----@param file rille.TokenizerFile
----@param step table
-function NORMALIZERS.Replace(file, step)
-  local old, new = file:replacement(step)
-  table.insert(file.normalizers, function(text) return decoders.replaced(text, old, new) end)
-end
-
-local PRE_TOKENIZERS = {}
-
-local JOINS = { MergedWithPrevious = "previous", MergedWithNext = "next" }
-
----@param file rille.TokenizerFile
----@param step table
-function PRE_TOKENIZERS.Metaspace(file, step)
-  if file.has_splits or file.metaspace or file.is_byte_level then
-    file:fail("a Metaspace after another pre_tokenizer is not supported")
-  end
-  local mark, scheme = file:metaspace_of(step)
-  file.metaspace = { mark = mark, scheme = scheme }
-  if file:field(step, "split", "boolean", true) then
-    file:add_split(mark:gsub("%p", "\\%0"), true, "next")
-  end
-end
-
----@param file rille.TokenizerFile
----@param step table
-function PRE_TOKENIZERS.Split(file, step)
-  local behavior = file:field(step, "behavior", "string")
-  local is_inverted = file:field(step, "invert", "boolean", false)
-  local pattern = file:field(step, "pattern", "object")
-  local joins = not is_inverted and not pattern.Regex and JOINS[behavior] or nil
-  if behavior ~= "Isolated" and not (behavior == "Removed" and is_inverted) and not joins then
-    file:fail("the Split behavior %s is not supported with this pattern", behavior)
-  end
-  local regex = file:field(pattern, "Regex", "string", false)
-    or file:field(pattern, "String", "string"):gsub("%p", "\\%0")
-  file:add_split(regex, behavior ~= "Removed", joins)
-end
-
----@param file rille.TokenizerFile
----@param step table
-function PRE_TOKENIZERS.Digits(file, step)
-  file:add_split(file:field(step, "individual_digits", "boolean") and [[\p{N}]] or [[\p{N}+]], true)
-end
-
----@param file rille.TokenizerFile
----@param step table
-function PRE_TOKENIZERS.ByteLevel(file, step)
-  if file:field(step, "add_prefix_space", "boolean") then
-    file:fail("add_prefix_space in the ByteLevel pre_tokenizer is not supported")
-  elseif file.is_byte_level then
-    file:fail("a second ByteLevel pre_tokenizer is not supported")
-  elseif file:field(step, "use_regex", "boolean", true) then
-    file:add_split(GPT2_PATTERN, true)
-  end
-  file.is_byte_level = true
-end
-
-local POST_PROCESSORS = {}
-
--- This one changes only offsets, which rille does not report.
-function POST_PROCESSORS.ByteLevel() end
-
----@param file rille.TokenizerFile
----@param step table
-function POST_PROCESSORS.TemplateProcessing(file, step)
-  if #file.before + #file.after > 0 then
-    file:fail("a second TemplateProcessing is not supported")
-  end
-  local texts = 0
-  for _, item in ipairs(file:field(step, "single", "list")) do
-    if file:field(item, "Sequence", "object", false) then
-      texts = texts + 1
-    else
-      local name = file:field(file:field(item, "SpecialToken", "object"), "id", "string")
-      local token = file:field(file:field(step, "special_tokens", "object"), name, "object")
-      for _, id in ipairs(file:field(token, "ids", "list")) do
-        if math.type(id) ~= "integer" or id < 0 or id >= file.size then
-          file:fail("the post_processor gives %s the id %s, which no token has", name, id)
-        end
-        table.insert(texts == 0 and file.before or file.after, id)
-      end
-    end
-  end
-  if texts ~= 1 then
-    file:fail("a TemplateProcessing that holds the text %d times is not supported", texts)
-  end
-end
-
-local DECODERS = {}
-
----@param file rille.TokenizerFile
----@param step table
-function DECODERS.Replace(file, step)
-  local old, new = file:replacement(step)
-  if #new > #old then
-    file:fail("a Replace decoder that lengthens the text is not supported")
-  end
-  table.insert(file.replacements, { old, new })
-  table.insert(file.decoders,
-    decoders.each(function(token) return decoders.replaced(token, old, new) end))
-end
-
----@param file rille.TokenizerFile
----@param step table
-function DECODERS.Metaspace(file, step)
-  local mark, scheme = file:metaspace_of(step)
-  table.insert(file.replacements, { mark, " " })
-  table.insert(file.decoders, decoders.each(function(token, place)
-    return decoders.replaced(token, mark, place == 1 and scheme ~= "never" and "" or " ")
-  end))
-end
-
----@param file rille.TokenizerFile
-function DECODERS.ByteFallback(file)
-  file.has_byte_tokens = true
-  table.insert(file.decoders, decoders.join_bytes)
-end
-
----@param file rille.TokenizerFile
-function DECODERS.Fuse(file)
-  table.insert(file.decoders, decoders.fuse)
-end
-
----@param file rille.TokenizerFile
----@param step table
-function DECODERS.Strip(file, step)
-  if file:field(step, "stop", "integer") ~= 0 then
-    file:fail("a Strip decoder with a stop is not supported")
-  end
-  table.insert(file.decoders,
-    decoders.strip(file:short_text(step, "content"), file:field(step, "start", "integer")))
 end
 
 ---@param decoder table
@@ -296,7 +93,7 @@ function File:read_decoder(decoder)
   elseif kind == "ByteLevel" and not self.is_byte_level then
     self:fail("a ByteLevel decoder without a ByteLevel pre_tokenizer is not supported")
   elseif not self.is_byte_level then
-    self:read_stage(decoder, "decoder", "decoders", DECODERS)
+    self:read_stage(decoder, "decoder")
   end
 end
 
@@ -325,18 +122,28 @@ function File:read_model(model)
   end
 end
 
+--- Tells whether a text has grown more than any one step makes it. Steps that feed each other would
+--- lengthen it without bound.
+---@param text string
+---@param original string
+---@return boolean
+local function is_overgrown(text, original)
+  return #text > MOST_GROWTH * (#original + MOST_STEPS)
+end
+
 --- Applies the normalizer.
 ---@param text string
 ---@param is_inside? boolean It goes on from other text, so nothing is put before it.
 ---@return string
 function File:normalize(text, is_inside)
+  local normal = text
   for _, step in ipairs(self.normalizers) do
-    text = step(text, is_inside)
-    if #text > host.max_text_bytes // 3 then -- leaves room for marking its spaces
-      self:fail("the normalizer makes a text too long, of %d bytes", #text)
+    normal = step(normal, is_inside)
+    if is_overgrown(normal, text) then
+      self:fail("the normalizer makes a text more than %d times as long", MOST_GROWTH)
     end
   end
-  return text
+  return normal
 end
 
 --- Applies a Metaspace pre-tokenizer, but for its split.
@@ -371,6 +178,9 @@ function File:id_of(bytes)
   local spelling = self.is_byte_level and host.spell(bytes) or bytes
   for _, pair in ipairs(self.replacements) do
     spelling = decoders.replaced(spelling, pair[2], pair[1])
+    if is_overgrown(spelling, bytes) then
+      return nil
+    end
   end
   local is_byte = self.has_byte_tokens and #bytes == 1
   return self.bpe:id(spelling) or is_byte and self.bpe:id(("<0x%02X>"):format(bytes:byte())) or nil
@@ -389,6 +199,8 @@ function File:add_token(entry, id)
   local due = self.added_ids[token.content] or self.bpe:id(token.content) or self.size
   if token.content == "" then
     self:fail("the added token %d is empty", id)
+  elseif #token.content > MOST_TOKEN_BYTES then
+    self:fail("the added token %d is longer than %d bytes", id, MOST_TOKEN_BYTES)
   elseif id ~= due then
     self:fail("the added token %s has the id %d, where %d is due", token.content, id, due)
   end
@@ -401,7 +213,7 @@ end
 ---@param path string
 ---@return rille.TokenizerFile
 function M.read(path)
-  local bpe, rest = host.load(fs.read(path))
+  local bpe, rest = host.load(model_files.read(path))
   if not bpe then
     errors.fail("%s: %s", path, rest)
   end
@@ -410,12 +222,12 @@ function M.read(path)
   local file = setmetatable({ path = path, bpe = bpe, size = bpe:size(), steps = 0 }, File)
   file.normalizers, file.decoders, file.replacements = {}, {}, {}
   file.added, file.added_ids, file.before, file.after = {}, {}, {}, {}
-  file:read_stage(document.normalizer, "normalizer", "normalizers", NORMALIZERS)
+  file:read_stage(document.normalizer, "normalizer")
   for _, entry in ipairs(file:field(document, "added_tokens", "list", {})) do
     file:add_token(entry, file:field(entry, "id", "integer"))
   end
-  file:read_stage(document.pre_tokenizer, "pre_tokenizer", "pretokenizers", PRE_TOKENIZERS)
-  file:read_stage(document.post_processor, "post_processor", "processors", POST_PROCESSORS)
+  file:read_stage(document.pre_tokenizer, "pre_tokenizer")
+  file:read_stage(document.post_processor, "post_processor")
   file:read_decoder(file:field(document, "decoder", "object"))
   file:read_model(document.model)
   -- transformers leaves its last call's settings in the files it saves, and resets them in use.

@@ -32,7 +32,7 @@ end
 
 local function seeds()
   adapter = support.temp_path()
-  rille.load(MODELS .. "llama", { adapter = { rank = 2 } }):save(adapter)
+  rille.load(MODELS .. "llama", { adapter = { rank = 2, alpha = 4 } }):save(adapter)
   local list = { seed_of("adapter") }
   for _, family in ipairs(fs.list(MODELS)) do
     list[#list + 1] = fs.is_folder(MODELS .. family) and seed_of(family) or nil

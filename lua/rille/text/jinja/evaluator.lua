@@ -117,7 +117,7 @@ EXPRESSIONS.tuple = EXPRESSIONS.list
 function EXPRESSIONS.dict(node, scope)
   local dict = values.dict()
   for i = 1, #node, 2 do
-    dict[values.check_key(evaluate(node[i], scope))] = evaluate(node[i + 1], scope)
+    values.put(dict, evaluate(node[i], scope), evaluate(node[i + 1], scope))
   end
   return dict
 end

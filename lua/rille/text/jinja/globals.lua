@@ -31,7 +31,7 @@ function globals.dict(arguments, named)
       if not values.is_sequence(pair) or #pair ~= 2 then
         limits.fail("dict needs a dict, or pairs")
       end
-      dict[values.check_key(pair[1])] = pair[2]
+      values.put(dict, pair[1], pair[2])
     end
   end
   return dict

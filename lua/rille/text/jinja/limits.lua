@@ -11,6 +11,7 @@ M.MAX_OUTPUT_BYTES = 1 << 26
 M.MAX_STEPS = 10000000
 local BYTES_PER_STEP = 32
 local MAX_DEPTH = 1000
+local MAX_MESSAGE_CHARACTERS = 2000
 
 local origin, steps_left, depth = "", 0, 0
 
@@ -24,7 +25,8 @@ end
 ---@param format string
 ---@param ... any
 function M.fail(format, ...)
-  errors.fail("%s:%d: %s", origin, M.line, format:format(...))
+  local message = require("rille.terminal").shorten(format:format(...), MAX_MESSAGE_CHARACTERS)
+  errors.fail("%s:%d: %s", origin, M.line, message)
 end
 
 --- Pays for visiting or making `steps` values.

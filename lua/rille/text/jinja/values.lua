@@ -12,6 +12,10 @@ for _, kind in ipairs({ "list", "tuple", "generator", "namespace", "loop", "unde
   METATABLES[kind] = { kind = kind }
 end
 
+local MAX_INTEGER_KEYS = 1000
+---@type table<table, integer> By dict.
+local integer_counts = setmetatable({}, { __mode = "k" })
+
 local LUA_KINDS = { string = "string", boolean = "boolean", ["function"] = "function" }
 
 --- "string", "integer", "float", "boolean", "none", "function", "dict", or a kind given to `make`.
@@ -59,6 +63,21 @@ function M.check_key(key)
   end
   limits.spend_bytes(type(key) == "string" and #key or 0)
   return key
+end
+
+--- Sets an entry of a dict. Lua hashes an integer by its remainder, so chosen ones all collide,
+--- and each look-up would pass them all for the price of one step.
+---@param dict table
+---@param key any
+---@param value any
+function M.put(dict, key, value)
+  if math.type(M.check_key(key)) and dict[key] == nil then
+    integer_counts[dict] = (integer_counts[dict] or 0) + 1
+    if integer_counts[dict] > MAX_INTEGER_KEYS then
+      limits.fail("a dict has more than %d keys that are integers", MAX_INTEGER_KEYS)
+    end
+  end
+  dict[key] = value
 end
 
 --- An undefined value. It prints as nothing, and any real use of it fails.
@@ -195,6 +214,7 @@ local function container_repr(value, kind)
   return limits.leave((brackets or "(%s)"):format(strings.join(parts, ", ")))
 end
 
+local STEPS_FOR_DIGITS = 4 -- the shortest form of a float is found by trying
 local FIXED_REPRS = { [true] = "True", [false] = "False", [json.null] = "None" }
 FIXED_REPRS[math.huge], FIXED_REPRS[-math.huge] = "inf", "-inf"
 
@@ -209,9 +229,12 @@ function M.repr(value)
     return container_repr(value, kind)
   elseif kind == "undefined" then
     return "Undefined"
-  elseif not FIXED_REPRS[value] and not math.type(value) then
+  elseif kind == "integer" then
+    return tostring(value)
+  elseif not FIXED_REPRS[value] and kind ~= "float" then
     limits.fail("cannot print a %s", kind)
   end
+  limits.spend(STEPS_FOR_DIGITS)
   return FIXED_REPRS[value] or value ~= value and "nan" or json.encode(value)
 end
 
@@ -233,6 +256,7 @@ local function pay_for_json(value, per_item, indent, depth)
   -- An escape is up to six bytes, and the writer copies text once for each level around it.
   local size = (kind == "string" and #value * 6 or 0) + per_item + indent * depth
   limits.spend_bytes(size * (depth + 1))
+  limits.spend(kind == "float" and STEPS_FOR_DIGITS or 0)
   limits.enter()
   if kind == "dict" or M.is_sequence(value) then
     for _, item in ipairs(M.items(value)) do
