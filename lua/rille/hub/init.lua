@@ -42,7 +42,7 @@ end
 ---@param path string
 ---@return string[]
 local function shards(path)
-  local index, is_named = json.read(path), {}
+  local index, is_named = require("rille.hub.model_files").read_json(path), {}
   local map = json.is_object(index) and index.weight_map
   for _, file in pairs(json.is_object(map) and map or {}) do
     is_named[tostring(file)] = true

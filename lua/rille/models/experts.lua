@@ -16,7 +16,7 @@ local functional = nn.functional
 ---@field form? rille.StoredForm How files hold such a weight.
 ---@field is_router? boolean
 
-local MOST_EXPERTS = 1 << 14
+local MOST_EXPERTS, MOST_IN_ALL_LAYERS = 1 << 14, 1 << 18
 
 --- The places of each row's largest scores, largest first; of those that tie, the first.
 ---@param scores rille.Tensor [tokens, experts]
@@ -122,7 +122,8 @@ end
 ---@param traits rille.ExpertTraits
 ---@return rille.Module
 function M.block(config, traits)
-  local count = config:size(traits.count_key, nil, MOST_EXPERTS)
+  local count = config:size(traits.count_key, nil,
+    math.min(MOST_EXPERTS, MOST_IN_ALL_LAYERS // config:size("num_hidden_layers")))
   if not traits.activate and (config:get("hidden_act") or "silu") ~= "silu" then
     config:refuse("hidden_act", "this family has silu")
   end

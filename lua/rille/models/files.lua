@@ -73,17 +73,10 @@ function M.rename(file, stored_name)
   file.names, file.entries = names, entries
 end
 
---- Fills every parameter from the folder. All files and names are checked before any is filled.
----@param folder string
----@param parameters rille.Tensor[]
----@param stored_name? fun(name: string): string? The network's.
-function M.read_weights(folder, parameters, stored_name)
-  local files, file_of = {}, {}
-  local _ <close> = cleanup(function()
-    for _, file in ipairs(files) do
-      file:__close()
-    end
-  end)
+--- Opens a folder's weights, and adds their files to `files`.
+---@return table<string, rille.safetensors.File> file_of By tensor.
+local function open_weights(folder, stored_name, files)
+  local file_of = {}
   for i, path in ipairs(weight_paths(folder)) do
     files[i] = safetensors.open(path)
     if stored_name then
@@ -96,26 +89,52 @@ function M.read_weights(folder, parameters, stored_name)
       file_of[name] = files[i]
     end
   end
+  return file_of
+end
+
+--- Checks that a folder holds these parameters in their shapes, and no others.
+---@param folder string
+---@param parameters rille.Tensor[] They need have no memory yet.
+---@param stored_name? fun(name: string): string? The network's.
+---@param take? fun(parameter: rille.Tensor, file: any, pieces: rille.StoredPiece[]?) Is then given
+--- each, with the file that has it as it is, or else its pieces.
+function M.check_weights(folder, parameters, stored_name, take)
+  local files = {}
+  local _ <close> = cleanup(function()
+    for _, file in ipairs(files) do
+      file:__close()
+    end
+  end)
+  local file_of = open_weights(folder, stored_name, files)
   local source, pieces = stored.new(folder, file_of), {}
-  local is_used = source.is_used
-  is_used["lm_head.weight"] = true -- a tied model may store it all the same
+  source.is_used["lm_head.weight"] = true -- a tied model may store it all the same
   for _, parameter in ipairs(parameters) do
     pieces[parameter] = source:find(parameter, shares.whole_shape(parameter))
-    is_used[parameter.name] = pieces[parameter] or file_of[parameter.name]
-      or errors.fail("%s: the weight %s is missing", folder, parameter.name)
   end
   for _, name in ipairs(json.keys(file_of)) do
-    if not is_used[name] and not name:find("rotary_emb%.inv_freq$") then
+    if not source.is_used[name] and not name:find("rotary_emb%.inv_freq$") then
       errors.fail("%s: config.json has no place for the weight %s", file_of[name].path, name)
     end
   end
-  for _, parameter in ipairs(parameters) do
-    if pieces[parameter] then
-      stored.read_into(pieces[parameter], parameter)
-    else
-      file_of[parameter.name]:read_into(parameter.name, parameter)
+  if take then
+    for _, parameter in ipairs(parameters) do
+      take(parameter, file_of[parameter.name], pieces[parameter])
     end
   end
+end
+
+--- Fills every parameter from the folder. All files and shapes are checked before any is filled.
+---@param folder string
+---@param parameters rille.Tensor[]
+---@param stored_name? fun(name: string): string? The network's.
+function M.read_weights(folder, parameters, stored_name)
+  M.check_weights(folder, parameters, stored_name, function(parameter, file, pieces)
+    if pieces then
+      stored.read_into(pieces, parameter)
+    else
+      file:read_into(parameter.name, parameter)
+    end
+  end)
 end
 
 --- The files besides the config and the weights that go with a model, by name. They are read when

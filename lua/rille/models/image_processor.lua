@@ -79,7 +79,7 @@ function Processor.read(config)
       or default)
   end
   local function id(key, default)
-    return (config:ids(key) or { default })[1]
+    return (config:ids(key) or { default })[1] or config:refuse(key, "it must be a token id")
   end
   local token = id("image_token_id", 151655)
   return setmetatable({

@@ -171,14 +171,17 @@ local function load_base(name, options, adapter_has_score)
     companions = companions, weights = weights, mesh = mesh,
   }, require("rille.models").Model)
   model.stop_ids = stop_ids_of(model)
+  local stored = is_fresh and nn.parameters({ model = network.model, visual = network.visual })
+    or weights
+  if folder == name then -- so that a config alone cannot make rille take memory
+    files.check_weights(folder, stored, network.stored_name)
+  end
   for _, weight in ipairs(weights) do
     shares.allocate(weight)
   end
   moves.publish_weights(weights)
   -- Only now, so that a model that is refused costs no download of its weights.
-  files.read_weights(hub.resolve(name, { offline = options.offline }),
-    is_fresh and nn.parameters({ model = network.model, visual = network.visual })
-    or model:parameters(), network.stored_name)
+  files.read_weights(hub.resolve(name, { offline = options.offline }), stored, network.stored_name)
   return model
 end
 

@@ -19,6 +19,8 @@ local M = {}
 ---@field settings? rille.Config|false In place of rope_scaling or rope_parameters; false for none.
 ---@field theta? number In place of the config's rope_theta.
 
+local MOST_POSITIONS = 1 << 30
+
 local function clamp(x)
   return math.max(0, math.min(1, x))
 end
@@ -145,11 +147,11 @@ function M.read(config, width, traits)
   end
   rope = rope or Config.new(json.object(), config.path)
   local kind = kind_of(rope, traits)
-  local context = config:size("max_position_embeddings", 2048, 1 << 30)
+  local context = config:size("max_position_embeddings", 2048, MOST_POSITIONS)
   local facts = { width = turned_width(config, rope, width, traits), context = context }
   facts.theta = rope:number("rope_theta", traits.theta or config:number("rope_theta", 10000))
-  facts.original = config:number("original_max_position_embeddings",
-    rope:number("original_max_position_embeddings", context))
+  facts.original = config:size("original_max_position_embeddings",
+    rope:size("original_max_position_embeddings", context, MOST_POSITIONS), MOST_POSITIONS)
   local kept_share, factor, scale = kind.read(rope, facts)
   local frequencies = {}
   for pair = 0, facts.width // 2 - 1 do
@@ -159,10 +161,11 @@ function M.read(config, width, traits)
   end
   if kind == KINDS.longrope then
     return { frequencies = divided_by(rope, "short_factor", frequencies), scale = scale,
-      context = math.floor(math.min(facts.original, context)),
+      context = math.min(facts.original, context),
       long = { frequencies = divided_by(rope, "long_factor", frequencies), context = context } }
   end
-  local stretched = kind == KINDS.llama3 and 0 or math.min(facts.original * factor, 1 << 30)
+  local stretched = kind == KINDS.llama3 and 0
+    or math.min((facts.original + 0.0) * factor, MOST_POSITIONS)
   context = math.max(context, math.floor(stretched))
   return { frequencies = frequencies, scale = scale or 1, context = context }
 end

@@ -136,7 +136,7 @@ local function part_name(weight, index, part)
   return ("%s%d.%s.weight"):format(weight.name:match("^(.*%.)"), index, part)
 end
 
---- Finds and checks what a weight is read from, unless that is a plain tensor of its name.
+--- Finds and checks what a weight is read from. Gives nil if that is a plain tensor of its name.
 ---@param weight rille.Tensor
 ---@param shape integer[] Of the whole weight.
 ---@return rille.StoredPiece[]?
@@ -148,6 +148,7 @@ function Stored:find(weight, shape)
   end
   if not weight.stack then
     if #shape ~= 2 or not is_fp8(self.file_of[name], name) then
+      self:claim(name, shape)
       return nil
     end
     add(shape[1], self:fp8_reader(name, shape), 0)

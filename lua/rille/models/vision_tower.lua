@@ -109,8 +109,8 @@ return function(config, processor)
   local width, heads = config:size("hidden_size"), config:size("num_heads", nil, 4096)
   local merge, patch = processor.merge, processor.patch
   local window, joined = config:size("window_size") // (merge * patch), width * merge * merge
-  if width % (4 * heads) ~= 0 then
-    config:refuse("num_heads", "a head's width must be a multiple of 4")
+  if width % (4 * heads) ~= 0 or width // heads > 4096 then
+    config:refuse("num_heads", "a head's width must be a multiple of 4, up to 4096")
   elseif window == 0 then
     config:refuse("window_size", "it must hold at least one cell")
   elseif config:size("in_channels", config:size("in_chans", 3)) ~= 3 then

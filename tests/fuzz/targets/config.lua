@@ -43,6 +43,8 @@ end
 local function try_model(folder, family)
   local model = family == "adapter" and rille.load(MODELS .. "llama", { adapter = folder })
     or rille.load(folder)
+  assert(math.type(model.context) == "integer" and model.context > 0, "there is no context")
+  assert(model.frequencies:abs():sum():item() < math.huge, "a rotary frequency is not finite")
   if model.context > 4 then
     model:generate({ { prompt_ids = { 1, 2 } } }, { max_new_tokens = 2 })
   end

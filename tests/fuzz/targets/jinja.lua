@@ -60,14 +60,14 @@ end
 local START = "{% set n = namespace(a=[1]) %}{% set x, y = 'a b', [2, 1] %}"
 
 local function mutate(input, random)
-  local way = random(4)
-  if way == 1 then
-    return START .. expand("s", 0, random)
-  elseif way == 2 then
+  local way = random(6)
+  if way <= 3 then -- a template ends at its first failure, so new ones get furthest
+    return START .. expand("s", random(0, 3), random)
+  elseif way == 4 then
     return input .. expand("s", 0, random)
   end
   local at, after = input:match("()[%w_']+()", random(#input + 1))
-  return input:sub(1, (at or 1) - 1) .. expand(way == 3 and "e" or "value", 3, random)
+  return input:sub(1, (at or 1) - 1) .. expand(way == 5 and "e" or "value", 3, random)
     .. input:sub(after or 1)
 end
 

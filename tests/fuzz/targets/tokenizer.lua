@@ -37,7 +37,7 @@ local function seed_of(family)
     local pair = type(merge) == "string" and { merge:match("^(.-) (.*)$") } or merge
     merges[#merges + 1] = vocab[pair[1]] and vocab[pair[2]] and vocab[table.concat(pair)] and merge
   end
-  document.model.merges = merges
+  document.model.merges, document.truncation, document.padding = merges, nil, nil
   return json.encode(document)
 end
 

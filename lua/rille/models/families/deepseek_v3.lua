@@ -82,7 +82,7 @@ return function(config, make_indexer)
       config:refuse(rule[1], "this family has " .. rule[2])
     end
   end
-  if config:size("qk_rope_head_dim") % 2 ~= 0 then
+  if config:size("qk_rope_head_dim", nil, 4096) % 2 ~= 0 then
     config:refuse("qk_rope_head_dim", "it must be even")
   end
   local network = blocks.decoder(config, function(index)

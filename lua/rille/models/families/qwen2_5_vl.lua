@@ -18,7 +18,7 @@ local function positions_of(text)
   local sections, pairs = settings:get("mrope_section") or { 16, 24, 24 }, #positions.frequencies
   positions.axes = {}
   for place, size in ipairs(json.is_array(sections) and sections or {}) do
-    for _ = 1, math.type(size) == "integer" and math.min(size, pairs + 1) or 0 do
+    for _ = 1, math.type(size) == "integer" and math.min(size, pairs + 1 - #positions.axes) or 0 do
       table.insert(positions.axes, (place - 1) % 3)
     end
   end
