@@ -13,7 +13,7 @@ local model_files = require("rille.hub.model_files")
 local Config = {}
 Config.__index = Config
 
-local LARGEST_SIZE, MOST_IDS, MOST_SHOWN = 1 << 24, 4096, 200
+local LARGEST_SIZE, LARGEST_NUMBER, MOST_IDS, MOST_SHOWN = 1 << 24, 1e38, 4096, 200
 
 --- Wraps a decoded JSON object.
 ---@param values any
@@ -75,6 +75,8 @@ function Config:number(key, default)
   local value = self:get(key) == nil and default or self:get(key)
   if type(value) ~= "number" or value <= 0 then
     self:refuse(key, "it must be a number above 0")
+  elseif value < 1 / LARGEST_NUMBER or value > LARGEST_NUMBER then
+    self:refuse(key, "it is beyond what a 32-bit float holds")
   end
   return value
 end

@@ -30,7 +30,7 @@ local tensor = require("rille.tensor")
 local Processor = {}
 Processor.__index = Processor
 
-local MOST_ASPECT = 200
+local MOST_ASPECT, LARGEST_MINIMUM = 200, 1 << 24
 local DEFAULTS = {
   image_mean = { 0.48145466, 0.4578275, 0.40821073 },
   image_std = { 0.26862954, 0.26130258, 0.27577711 },
@@ -81,12 +81,16 @@ function Processor.read(config)
   local function id(key, default)
     return (config:ids(key) or { default })[1] or config:refuse(key, "it must be a token id")
   end
+  local least = area("min_pixels", "shortest_edge", 56 * 56)
+  if least > LARGEST_MINIMUM then -- every image would be blown up to it
+    errors.fail("%s: the least area of an image is over the limit of %d pixels", settings.path,
+      LARGEST_MINIMUM)
+  end
   local token = id("image_token_id", 151655)
   return setmetatable({
     patch = vision:size("patch_size", 14, 256), merge = vision:size("spatial_merge_size", 2, 16),
     frames = vision:size("temporal_patch_size", 2, 16),
-    min_pixels = area("min_pixels", "shortest_edge", 56 * 56),
-    max_pixels = area("max_pixels", "longest_edge", 28 * 28 * 1280),
+    min_pixels = least, max_pixels = area("max_pixels", "longest_edge", 28 * 28 * 1280),
     mean = channels(settings, "image_mean"), deviation = channels(settings, "image_std"),
     token = token,
     marker = { id("vision_start_token_id", 151652), token, id("vision_end_token_id", 151653) },

@@ -150,6 +150,10 @@ function M.read(config, width, traits)
   local context = config:size("max_position_embeddings", 2048, MOST_POSITIONS)
   local facts = { width = turned_width(config, rope, width, traits), context = context }
   facts.theta = rope:number("rope_theta", traits.theta or config:number("rope_theta", 10000))
+  if facts.theta <= 1 then
+    local holder = rope:get("rope_theta") ~= nil and rope or config
+    holder:refuse("rope_theta", "the base of the rotary angles must be above 1")
+  end
   facts.original = config:size("original_max_position_embeddings",
     rope:size("original_max_position_embeddings", context, MOST_POSITIONS), MOST_POSITIONS)
   local kept_share, factor, scale = kind.read(rope, facts)

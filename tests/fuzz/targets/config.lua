@@ -45,8 +45,10 @@ local function try_model(folder, family)
     or rille.load(folder)
   assert(math.type(model.context) == "integer" and model.context > 0, "there is no context")
   assert(model.frequencies:abs():sum():item() < math.huge, "a rotary frequency is not finite")
-  if model.context > 4 then
-    model:generate({ { prompt_ids = { 1, 2 } } }, { max_new_tokens = 2 })
+  local ok, problem = pcall(model.generate, model, { { prompt_ids = { 1, 2 } } },
+    { max_new_tokens = 2 })
+  if not ok and not tostring(problem):find("logits are not finite") then -- by a huge scale
+    error(problem, 0)
   end
 end
 
