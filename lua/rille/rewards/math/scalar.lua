@@ -1,3 +1,5 @@
+local budget = require("rille.rewards.math.budget")
+
 --- Complex numbers in floating point. A rational one also carries its residue modulo a prime, which
 --- tells 2^100 from 2^100 + 1 in constant time and space.
 ---@class rille.rewards.math.scalar
@@ -148,6 +150,7 @@ function OPERATIONS.binomial(a, b)
     return new(NAN)
   end
   for i = 1, k do
+    budget.spend()
     result = OPERATIONS.multiply(result,
       OPERATIONS.divide(OPERATIONS.add(a, M.integer(1 - i)), M.integer(i)))
   end
