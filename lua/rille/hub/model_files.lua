@@ -28,7 +28,8 @@ end
 ---@param path string
 ---@return string
 function M.read(path)
-  local most = LARGER[path:match("[^/]*$")] or path:find("%.jinja$") and MOST_TEMPLATE_MIB or MOST_MIB
+  local most = LARGER[path:match("[^/]*$")]
+    or path:find("%.jinja$") and MOST_TEMPLATE_MIB or MOST_MIB
   if fs.size(M.checked(path)) > most << 20 then
     errors.fail("%s is larger than the limit of %d MiB", path, most)
   end

@@ -11,14 +11,6 @@ local pick, words = mutations.pick, documents.words
 -- With few steps, a case that takes long has done work that it did not pay for.
 local STEPS = 30000
 
-local function methods_of(...)
-  local names = {}
-  for _, kind in ipairs({ ... }) do
-    table.move(json.keys(methods[kind]), 1, #json.keys(methods[kind]), #names + 1, names)
-  end
-  return names
-end
-
 local VALUES = words([==[0 1 2 -1 3 40 999 99999 9223372036854775807 (-9223372036854775807-1) 0.1
   -0.0 1e308 1e999 (1e999-1e999) true false none x y n.a loop missing messages messages[0] n f range
   '' 'a' 'é😀ß' '\x00' '\n\x20a\r\n' '%s' '%d%%' '{}{0}{a}' 'a.0' '0' '1e9' 'role' 'value' '%-d%'
@@ -31,7 +23,7 @@ local RULES = {
   test = json.keys(require("rille.text.jinja.tests")),
   global = json.keys(require("rille.text.jinja.globals")),
   operator = json.keys(require("rille.text.jinja.operators")),
-  method = methods_of("string", "dict", "list"),
+  method = json.keys(require("rille.tables").merged(methods.string, methods.dict, methods.list)),
   field = words("cycle index previtem nextitem kind name owner key_order __index rep a role"),
   keyword = words([[attribute default reverse indent separators sort_keys ensure_ascii width first
     blank by start case_sensitive count chars sep maxsplit value self d]]),
@@ -44,8 +36,9 @@ local RULES = {
     "<global>(<arguments>)", "<name>(<arguments>)", "loop.cycle(<arguments>)",
     "(<e> <operator> <e>)", "(<e> and <e> or not <e>)", "(-<e>)", "(<e> if <e>)", "(<e>)[<e>]",
     "(<e>)[<value>:<value>:<value>]", "(<e>)[<value>:]", "[<e>, <e>]", "{<e>: <e>}" },
-  s = { "{{ <e> }}", "{{ <e> }}", "{{- <e>|<filter>(<arguments>)|list -}}", "{% set <name> = <e> %}",
-    "{% set x, y = <e> %}", "{% set n.a = <e> %}", "{% if <e> %}<s>{% else %} {% endif %}",
+  s = { "{{ <e> }}", "{{ <e> }}", "{{- <e>|<filter>(<arguments>)|list -}}",
+    "{% set <name> = <e> %}", "{% set x, y = <e> %}", "{% set n.a = <e> %}",
+    "{% if <e> %}<s>{% else %} {% endif %}",
     "{% for x in <e> %}<s>{% endfor %}", "{% for i in range(40) %}{% set n.a = <e> %}{% endfor %}",
     "{% for x, y in <e> if <e> %}{% continue %}{% else %}<s>{% endfor %}",
     "{% macro f(x, y=<e>) %}<s>{% endmacro %}<s>", "{% set y | <filter> %}<s>{% endset %}",

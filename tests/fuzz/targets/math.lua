@@ -58,7 +58,8 @@ end
 
 return {
   seeds = function()
-    return { "So \\boxed{\\frac{6}{4}}." .. BETWEEN .. "1.5", "**Answer:** (C) 12" .. BETWEEN .. "C",
+    return { "So \\boxed{\\frac{6}{4}}." .. BETWEEN .. "1.5",
+      "**Answer:** (C) 12" .. BETWEEN .. "C",
       "We get $x = 2$, so she has forty-two eggs, 25%." .. BETWEEN .. "It is 9 * 2. #### 18",
       "<think>a</think><answer>\\boxed{3 < x \\le 4}</answer>" .. BETWEEN .. "(3,4]" }
   end,
