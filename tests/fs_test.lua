@@ -23,6 +23,15 @@ function T.test_failures_name_the_path_and_the_cause()
   support.raises(file .. ": Not a directory", fs.list, file)
 end
 
+function T.test_a_file_or_pipe_is_read_up_to_a_limit()
+  local text = ("0123456789"):rep(20000)
+  local path, pipe = support.temp_file("", text), support.temp_path()
+  lu.assertEquals(fs.read(path, #text), text)
+  support.raises(path .. " is over the limit of 199999 bytes", fs.read, path, #text - 1)
+  assert(os.execute(("mkfifo %s; cat %s >%s &"):format(pipe, path, pipe)))
+  lu.assertEquals(fs.read(pipe, #text), text)
+end
+
 function T.test_write_leaves_a_pipe_in_its_place()
   local pipe = support.temp_path()
   assert(os.execute("mkfifo " .. pipe))

@@ -12,6 +12,7 @@ static struct {
   __typeof__(stbi_info_from_memory) *info;
   __typeof__(stbi_load_from_callbacks) *load;
   __typeof__(stbi_failure_reason) *reason;
+  __typeof__(stbi_zlib_decode_buffer) *inflate, *inflate_bare;
   __typeof__(stbi_image_free) *free;
 } stb;
 
@@ -19,6 +20,8 @@ static rille_status load_stb(rille_error *err) {
   static const rille_symbol symbols[] = {{"stbi_info_from_memory", &stb.info},
                                          {"stbi_load_from_callbacks", &stb.load},
                                          {"stbi_failure_reason", &stb.reason},
+                                         {"stbi_zlib_decode_buffer", &stb.inflate},
+                                         {"stbi_zlib_decode_noheader_buffer", &stb.inflate_bare},
                                          {"stbi_image_free", &stb.free},
                                          {NULL, NULL}};
   return stb.free != NULL ? RILLE_OK
@@ -120,8 +123,54 @@ static rille_status read_jpeg(const uint8_t *file, size_t size, int sides[2], ui
   return rille_jpeg_read(file, size, sides, *rgba, err);
 }
 
+/* Joins a PNG's compressed pixels in `out`. Gives their size, or -1 if a chunk is cut short. Those
+ * of Apple's variant are bare of zlib's header. */
+static int join_pixel_chunks(source from, char *out, bool *is_bare) {
+  enum { SIGNATURE = 8, FRAME = 12 };
+  size_t size = 0;
+  for (skip_bytes(&from, SIGNATURE); from.left >= FRAME;) {
+    const uint8_t *at = from.next;
+    const size_t length = (size_t)at[0] << 24 | (size_t)at[1] << 16 | (size_t)at[2] << 8 | at[3];
+    if (memcmp(at + 4, "IEND", 4) == 0) {
+      return (int)size;
+    }
+    if (length > from.left - FRAME) {
+      break;
+    }
+    if (memcmp(at + 4, "IDAT", 4) == 0) {
+      memcpy(out + size, at + 8, length);
+      size += length;
+    }
+    *is_bare |= memcmp(at + 4, "CgBI", 4) == 0;
+    skip_bytes(&from, (int)length + FRAME);
+  }
+  return -1;
+}
+
+/* stb inflates all of a PNG's data, however little its pixels need. So it first does that here, in
+ * room that cannot grow. */
+static rille_status check_png_data(source from, const int sides[2], rille_error *err) {
+  enum { WIDEST_PIXEL = 8, MOST_FILTER_BYTES_A_ROW = 2, SLACK = 1 << 20 };
+  const int room = sides[0] * (sides[1] * WIDEST_PIXEL + MOST_FILTER_BYTES_A_ROW) + SLACK;
+  char *packed = malloc(from.left + (size_t)room);
+  if (packed == NULL) {
+    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory");
+  }
+  bool is_bare = false;
+  const int size = join_pixel_chunks(from, packed, &is_bare);
+  const bool fits = size >= 0 && (is_bare ? stb.inflate_bare : stb.inflate)(packed + size, room,
+                                                                            packed, size) >= 0;
+  free(packed);
+  return fits ? RILLE_OK
+              : RILLE_FAIL(err, RILLE_ERR_FORMAT,
+                           "it is damaged or cut short, or inflates to more than its pixels need");
+}
+
 static rille_status read_by_stb(source from, int sides[2], uint8_t **rgba, rille_error *err) {
   static const stbi_io_callbacks reader = {read_bytes, skip_bytes, is_at_end};
+  if (starts_with(from.next, from.left, "\x89PNG")) {
+    RILLE_TRY(check_png_data(from, sides, err));
+  }
   *rgba = stb.load(&reader, &from, &sides[1], &sides[0], NULL, RILLE_RGBA);
   if (*rgba == NULL || from.is_cut) {
     const char *reason = from.is_cut ? "it ends early" : stb.reason();

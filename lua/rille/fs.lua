@@ -6,6 +6,8 @@ local system = require("rille.host.system")
 ---@class rille.fs
 local M = {}
 
+local BLOCK_BYTES, MOST_FILE_BYTES, MOST_STREAM_BYTES = 1 << 16, 1 << 30, 1 << 28
+
 --- Passes on a result, or raises the message that came in its place, which begins with the path.
 local function checked(action, result, message)
   if result == nil then
@@ -43,13 +45,34 @@ function M.size(path)
   return checked("read", host.stat(path)).size
 end
 
+--- Refuses a device, a pipe or a socket, for which even `io.open` might wait for ever.
+---@param path string
+---@return string path
+function M.check_ordinary(path)
+  local status = host.stat(path)
+  if status and not (status.is_file or status.is_folder) then
+    errors.fail("cannot read %s: it is a device, a pipe or a socket", path)
+  end
+  return path
+end
+
 --- A file's bytes.
 ---@param path string
+---@param most_bytes? integer By default 1 GiB, or 256 MiB of a pipe or device.
 ---@return string
-function M.read(path)
+function M.read(path, most_bytes)
   local file <close> = checked("read", io.open(path, "rb"))
-  local text, cause = file:read("a")
-  return checked("read", text, ("%s: %s"):format(path, cause))
+  local status, parts, size = checked("read", host.stat(path)), {}, 0
+  most_bytes = most_bytes or status.is_file and MOST_FILE_BYTES or MOST_STREAM_BYTES
+  while math.max(size, status.is_file and status.size or 0) <= most_bytes do
+    local part, cause = file:read(math.max(BLOCK_BYTES, status.is_file and status.size - size or 0))
+    if not part then
+      checked("read", not cause or nil, ("%s: %s"):format(path, cause))
+      return #parts == 1 and parts[1] or table.concat(parts)
+    end
+    parts[#parts + 1], size = part, size + #part
+  end
+  return errors.fail("%s is over the limit of %d bytes", path, most_bytes)
 end
 
 --- Waits until a file's bytes, or a folder's names, are on disk.

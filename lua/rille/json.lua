@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local fs = require("rille.fs")
 local host = require("rille.host.json")
 local unicode = require("rille.unicode")
 
@@ -18,7 +19,7 @@ M.null = setmetatable({}, {
   end,
 })
 
-local ARRAY = {}
+local ARRAY, MOST_FILE_BYTES = {}, 1 << 28
 
 ---@param object table
 ---@param key any
@@ -145,19 +146,11 @@ function M.decode(text, source_name)
   return value
 end
 
---- Parses a JSON file.
+--- Parses a JSON file of at most 256 MiB.
 ---@param path string
 ---@return any
 function M.read(path)
-  local file <close>, open_problem = io.open(path, "rb")
-  if not file then
-    return errors.fail("cannot read %s", open_problem)
-  end
-  local text, problem = file:read("a")
-  if not text then
-    errors.fail("cannot read %s: %s", path, problem)
-  end
-  return M.decode(text, path)
+  return M.decode(fs.read(path, MOST_FILE_BYTES), path)
 end
 
 local ESCAPES = {

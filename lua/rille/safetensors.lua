@@ -137,7 +137,7 @@ end
 ---@param path string
 ---@return rille.safetensors.File
 function M.open(path)
-  local handle, problem = io.open(path, "rb")
+  local handle, problem = io.open(fs.check_ordinary(path), "rb")
   if not handle then
     errors.fail("%s", problem)
   end

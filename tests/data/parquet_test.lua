@@ -1,8 +1,8 @@
 local data = require("rille.data")
-local errors = require("rille.errors")
 local host = require("rille.host.parquet")
 local json = require("rille.json")
 local lu = require("luaunit")
+local parquet = require("tests.support.parquet")
 local random = require("rille.random")
 local rows = require("tests.support.rows")
 local support = require("tests.support")
@@ -19,44 +19,19 @@ local function read(bytes)
   return rows.all(support.temp_file(".parquet", bytes))
 end
 
--- Thrift's compact form of a struct whose fields are integers, strings, structs and lists of them.
-local function thrift(value)
-  local function code(item)
-    return math.type(item) and 6 or type(item) == "string" and 8 or item.is_list and 9 or 12
-  end
-  local function varint(number)
-    return number < 128 and string.char(number)
-      or string.char(number % 128 + 128) .. varint(number // 128)
-  end
-  if type(value) ~= "table" then
-    return math.type(value) and varint(2 * value) or varint(#value) .. value
-  end
-  local parts = { value.is_list and "\xFC" .. varint(#value) or "" }
-  for id = 1, value.is_list and #value or 15 do
-    local header = not value.is_list and value[id] and string.char(code(value[id]), 2 * id)
-    parts[#parts + 1] = value[id] and (header or "") .. thrift(value[id])
-  end
-  return table.concat(parts) .. (value.is_list and "" or "\0")
-end
-
 -- A file with one column of int32, in pages that are lists of { repetition, definition, value }.
 local function file_of(schema, row_count, pages, codec)
-  local body = ""
-  for _, entries in ipairs(pages) do
+  local column = {}
+  for index, entries in ipairs(pages) do
     local parts = { "", "", "" }
     for _, entry in ipairs(entries) do
       parts = { parts[1] .. "\2" .. string.char(entry[1]),
         parts[2] .. "\2" .. string.char(entry[2]),
         parts[3] .. (entry[3] and string.pack("<i4", entry[3]) or "") }
     end
-    local page = string.pack("<s4s4", parts[1], parts[2]) .. parts[3]
-    body = body .. thrift({ 0, #page, #page, [5] = { #entries, 0, 3, 3 } }) .. page
+    column[index] = parquet.page(#entries, 0, string.pack("<s4s4", parts[1], parts[2]) .. parts[3])
   end
-  local chunk = { [3] = { [4] = codec or 0, [7] = #body, [9] = 4 } }
-  schema.is_list = true
-  local footer = thrift({ [2] = schema, [3] = row_count,
-    [4] = { is_list = true, { { is_list = true, chunk }, [3] = row_count } } })
-  return "PAR1" .. body .. footer .. string.pack("<I4", #footer) .. "PAR1"
+  return parquet.file(schema, row_count, { column }, codec)
 end
 
 local ROOT, REPEATED = { [4] = "schema", [5] = 1 }, { 1, [3] = 2, [4] = "n" }
@@ -98,6 +73,7 @@ function T.test_refusals_name_the_cause()
     ["version https://git-lfs.github.com/spec/v1\n"] = "run git lfs pull",
     [summed:gsub("\xB5/\xFD", "\xB5/?", 1)] = "does not match its checksum",
     [file_of({ ROOT, REPEATED }, 2, page)] = ", row 2: the file is damaged: a column has too few",
+    [file_of({ ROOT, REPEATED }, 1, { { { 1, 1, 1 }, { 0, 1, 2 } } })] = "begins within a row",
     [file_of({ ROOT, REPEATED }, 1, page, 3)] = "compressed with LZO",
     [file_of({ ROOT, REPEATED }, 1, page, 1)] = "the compressed bytes are damaged",
     [file_of(deep, 1, page)] = "nest deeper than 100 levels",
@@ -113,21 +89,33 @@ function T.test_a_row_past_the_limit_is_refused()
   support.raises(", row 1: a row is over the limit of 3 bytes", source.row, source, 1)
 end
 
-function T.test_damage_gives_rows_or_a_message()
-  local stream, path, refused = random.stream(7), support.temp_path(".parquet"), 0
-  local rounds = math.tointeger(tonumber(os.getenv("RILLE_TEST_ROUNDS") or "100"))
-  for round = 1, rounds do
-    local bytes = bytes_of(FILES[round % #FILES + 1])
-    for _ = 1, stream:integer(1, 3) do
-      local at, byte = stream:integer(5, #bytes - 4), stream:integer(0, 300)
-      bytes = bytes:sub(1, at - 1) .. (byte > 255 and "\xFF\xFF\xFF\x07" or string.char(byte))
-        .. bytes:sub(at + (byte > 255 and 4 or 1))
-    end
-    local ok, problem = pcall(rows.all, support.write(path, bytes))
-    lu.assertTrue(ok or errors.is_failure(problem), ("round %d: %s"):format(round, problem))
-    refused = refused + (ok and 0 or 1)
+function T.test_the_pages_of_all_columns_share_one_limit()
+  local Column = require("rille.data.parquet.column")
+  local most, page = Column.MAX_HELD_BYTES, parquet.page(1, 0, ("1234"):rep(100))
+  local _ <close> = setmetatable({}, { __close = function() Column.MAX_HELD_BYTES = most end })
+  Column.MAX_HELD_BYTES = 600
+  lu.assertEquals(#read(parquet.file({ ROOT, { 1, [4] = "a" } }, 3, { { page, page, page } })), 3)
+  support.raises("together over the limit of 600 bytes", read, parquet.file(
+    { { [4] = "schema", [5] = 2 }, { 1, [4] = "a" }, { 1, [4] = "b" } }, 1, { { page }, { page } }))
+end
+
+function T.test_a_second_dictionary_is_refused()
+  local function dictionary(value)
+    return { header = { 2, 4, 4, [7] = { 1 } }, bytes = string.pack("<i4", value) }
   end
-  lu.assertTrue(refused > rounds // 2)
+  local page = parquet.page(1, 8, "\0\2")
+  support.raises(", row 2: the file is damaged: a dictionary is not its column's first page", read,
+    parquet.file({ ROOT, { 1, [4] = "n" } }, 2, { { dictionary(1), page, dictionary(2), page } }))
+end
+
+function T.test_a_key_that_is_no_text_makes_no_object()
+  local function column(bytes)
+    return { parquet.page(1, 0, string.pack("<s4s4", "\2\0", "\2\1") .. bytes) }
+  end
+  local schema = { ROOT, { [4] = "m", [5] = 1, [6] = 1 }, { [3] = 2, [4] = "pair", [5] = 2 },
+    { 5, [3] = 0, [4] = "key", [6] = 0 }, { 1, [4] = "value" } }
+  lu.assertEquals(json.encode(read(parquet.file(schema, 1,
+    { column(string.pack("<d", 0 / 0)), column("\7\0\0\0") }))), '[{"m":[[null,7]]}]')
 end
 
 function T.test_decoders_stay_within_random_bytes()

@@ -48,7 +48,9 @@ function M.read(path)
     local values = { string.unpack((order == ">" and ">" or "<") .. FORMATS[kind]:rep(some),
       file:read(offset + first * width, some * width)) }
     for i = 1, some do
-      if math.abs(values[i]) > series.LARGEST then
+      if kind == "u8" and values[i] < 0 then -- Lua's integers end at 2^63
+        values[i] = values[i] + 2.0 ^ 64
+      elseif math.abs(values[i]) > series.LARGEST then
         errors.fail("%s: value %d is %s, which does not fit f32", path, first + i, values[i])
       end
       add(values[i])

@@ -18,6 +18,7 @@ local BOOLEANS = { timestamps = true, univariate = true, missing = true, equalle
   targetlabel = true }
 local COUNTS = { dimensions = "dimensions", dimension = "dimensions",
   serieslength = "serieslength" }
+local MOST_VALUES_A_BYTE = 64
 
 local function read_labels(header, value, where)
   local switch, labels = value:match("^(%S*)%s*(.*)$")
@@ -148,6 +149,10 @@ local function read_case(line, header, where)
     case.lengths[i], longest = #fields[i], math.max(longest, #fields[i])
   end
   check_shape(case.lengths, header, where)
+  if longest * #fields > MOST_VALUES_A_BYTE * #line then
+    errors.fail("%s: padding its channels to one length takes over %d values for each byte of the "
+      .. "line", where, MOST_VALUES_A_BYTE)
+  end
   header.count = (header.count or 0) + longest * #fields
   series.check_count(header.count, where)
   for _, channel in ipairs(fields) do

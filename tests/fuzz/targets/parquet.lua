@@ -104,12 +104,13 @@ return {
   read = function(_, path)
     local file = File.open(path)
     local _ <close> = setmetatable({}, { __close = function() file:release() end })
-    local source = Parquet.open(file)
+    local source, in_order = Parquet.open(file), {}
     for index = 1, math.min(source.count, ROWS_READ) do
-      source:digested(index)
+      in_order[index] = source:digested(index)
     end
     for index = source.count, 1, -(source.count // 4 + 1) do
-      source:row(index)
+      local row = source:digested(index)
+      assert(row == (in_order[index] or row), "a row depends on the order of reading")
     end
   end,
 }

@@ -16,7 +16,9 @@ local thrift = require("rille.data.parquet.thrift")
 local Parquet = {}
 Parquet.__index = Parquet
 
-local MAX_FOOTER_BYTES, MAX_ROWS = 1 << 28, 1 << 40
+local MAX_FOOTER_BYTES = 1 << 28
+-- A few bytes can stand for any number of equal rows, each of which takes memory in a shuffle.
+local FREE_ROWS, MAX_ROWS_A_BYTE = 1 << 24, 8
 local ENCRYPTED = "it is encrypted, and rille does not read such files"
 
 local function read_footer(file)
@@ -38,12 +40,16 @@ local function open(file)
   local footer = read_footer(file)
   local root, leaves = schema.read(footer.schema)
   local self = { file = file, root = root, columns = {}, rows_before = {}, count = 0 }
+  local usage = { stored = 0, held = 0 }
+  local most_rows = math.max(FREE_ROWS, MAX_ROWS_A_BYTE * file.size)
   for index, leaf in ipairs(leaves) do
-    self.columns[index] = Column.new(file, leaf)
+    self.columns[index] = Column.new(file, leaf, usage)
   end
   for number, group in ipairs(footer.groups) do
-    damage.unless(#group.columns == #leaves and group.rows <= MAX_ROWS,
-      "a row group does not fit the schema")
+    damage.unless(#group.columns == #leaves, "a row group does not fit the schema")
+    if group.rows > most_rows - self.count then
+      errors.fail("it has more rows than the limit of %d for a file of its size", most_rows)
+    end
     for index, column in ipairs(self.columns) do
       column:add_chunk(group.columns[index], group.rows)
     end
@@ -64,10 +70,10 @@ end
 ---@param index integer
 ---@return table
 function Parquet:assemble(index)
-  local rows_before, entries = self.rows_before, {}
+  local rows_before, entries, taken = self.rows_before, {}, { nodes = 0, bytes = 0 }
   local group = search(#rows_before, function(number) return rows_before[number] < index end)
   for leaf, column in ipairs(self.columns) do
-    entries[leaf] = column:entries(group, index - rows_before[group])
+    entries[leaf] = column:entries(group, index - rows_before[group], taken)
   end
   return schema.assemble(self.root, entries)
 end

@@ -20,6 +20,8 @@ local M = {}
 
 local CODECS = { "snappy", "gzip", [4] = "brotli", [6] = "zstd", [7] = "lz4" }
 local OTHER_CODECS = { [3] = "LZO", [5] = "Hadoop's LZ4" }
+-- The most that a codec's format can make of one byte. Brotli's is beyond any page's size.
+local GROWTH = { snappy = 22, gzip = 1032, zstd = 1 << 15, lz4 = 255 }
 local KINDS, RUNS = { [0] = "version_1", [2] = "dictionary", [3] = "version_2" }, 3
 local MAX_HEADER_BYTES = 1 << 24
 
@@ -63,6 +65,7 @@ local function decompress(bytes, codec, size)
   end
   local name = CODECS[codec] or errors.fail("it is compressed with %s, which rille does not read; "
     .. "write it with snappy or zstd", OTHER_CODECS[codec] or ("codec " .. codec))
+  unless(size <= #bytes * (GROWTH[name] or size), "a page is too short for the size that it claims")
   local full, problem = host.decompress(bytes, name, size)
   if not full then
     errors.fail("%s", problem)

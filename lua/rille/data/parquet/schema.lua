@@ -13,6 +13,7 @@ local M = {}
 ---@field is_repeated boolean
 ---@field repetition integer How many nodes from the root to this one are repeated.
 ---@field definition integer How many of them are repeated or optional.
+---@field depth integer
 ---@field first integer Its leaves, by their numbers.
 ---@field last integer
 ---@field form "leaf"|"struct"|"wrapper"|"tuple"|"map" A wrapper stands for its only child.
@@ -45,6 +46,7 @@ local function read_node(next_element, parent, leaves, depth)
   local element = unless(next_element(), "its schema is cut short")
   local repetition = depth > 0 and element.repetition or REQUIRED
   local node = { name = element.name, is_repeated = repetition == REPEATED, first = #leaves + 1 }
+  node.depth = depth
   node.repetition = parent.repetition + (node.is_repeated and 1 or 0)
   node.definition = parent.definition + (repetition == REQUIRED and 0 or 1)
   local is_taken, logical = {}, types.logical(element)
@@ -56,7 +58,8 @@ local function read_node(next_element, parent, leaves, depth)
     is_taken[node[index].name] = true
   end
   if #node == 0 then
-    node.type, node.has_text = types.of(element), logical.string and repetition == REQUIRED
+    node.type = types.of(element)
+    node.has_text = logical.string and node.type.is_text and repetition == REQUIRED
     leaves[#leaves + 1] = node
   end
   node.form, node.last = #node == 0 and "leaf" or form_of(node, logical), #leaves

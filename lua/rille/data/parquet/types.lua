@@ -129,6 +129,7 @@ end
 ---@class rille.data.parquet.Type
 ---@field physical string
 ---@field width? integer In bytes, if all values have the same.
+---@field is_text boolean
 ---@field convert fun(bytes: string): any
 
 --- The type of a leaf of the schema.
@@ -141,7 +142,8 @@ function M.of(element)
     unless(width > 0 and width < 1 << 31, "a column has no width")
   end
   width = width or WIDTHS[physical]
-  return { physical = physical, width = width, convert = converter(element, physical, width) }
+  local convert = converter(element, physical, width)
+  return { physical = physical, width = width, convert = convert, is_text = convert == text }
 end
 
 return M
