@@ -1,5 +1,6 @@
 #include "text/json.h"
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,12 +69,16 @@ rille_status rille_json_parse(const char *text, size_t size, json_t **out, rille
     size -= 3;
   }
   json_error_t problem;
+  errno = 0;
   *out = json_loadb(text, size, FLAGS, &problem);
   if (*out == NULL && json_error_code(&problem) == json_error_numeric_overflow) {
     *out = parse_with_huge_integers(text, size, &problem);
   }
   if (*out != NULL) {
     return RILLE_OK;
+  }
+  if (errno == ENOMEM) { /* which jansson leaves unsaid, or takes for a fault of the text */
+    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory for %zu bytes of JSON", size);
   }
   if (memchr(text, '\n', size) == NULL) {
     return RILLE_FAIL(err, RILLE_ERR_FORMAT, "invalid JSON at column %d: %s", problem.column,

@@ -91,6 +91,22 @@ function T.test_a_jpeg_whose_code_table_is_too_long_is_refused()
   support.raises("damaged", decode, bytes:sub(1, 2) .. table_of_4080 .. bytes:sub(3))
 end
 
+function T.test_a_colour_past_the_palettes_end_is_black_as_in_pillow()
+  local indices = "\0\1\200\255"
+  local expected = { 1, 2, 3, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
+  local png = "\x89PNG\r\n\x1A\n"
+  for _, chunk in ipairs({ string.pack(">c4I4I4c5", "IHDR", 4, 1, "\8\3"), "PLTE\1\2\3",
+    "IDAT\x78\1\1\5\0\xFA\xFF\0" .. indices .. "sum.", "IEND" }) do
+    png = png .. string.pack(">I4", #chunk - 4) .. chunk .. "sum."
+  end
+  local bmp = string.pack("<c10I4I4i4i4I2I2c24", "BM", 58, 40, 4, 1, 1, 8, "") .. "\3\2\1\0"
+  local old_bmp = string.pack("<c10I4I4I2I2I2I2", "BM", 29, 12, 4, 1, 1, 8) .. "\3\2\1"
+  for _, bytes in ipairs({ png, bmp .. indices, old_bmp .. indices }) do
+    lu.assertEquals(file.pixels(bytes, "it", 1, 4):to_list(), expected)
+  end
+  support.raises("it lacks its palette", decode, bmp:sub(1, 10) .. "\1" .. bmp:sub(12) .. indices)
+end
+
 function T.test_no_other_format_reaches_a_decoder()
   support.raises("not a PNG, JPEG, GIF or BMP file", decode, "P5 1 1 255 x")
 end

@@ -35,6 +35,11 @@ function T.test_json_that_is_deep_or_wide()
     return #json.keys(json.decode("{" .. table.concat(members, ",") .. "}"))]]), "50000")
 end
 
+function T.test_json_that_outgrows_memory_is_not_called_invalid()
+  limits.refused("out of memory for 12000003 bytes of JSON", reading("json"),
+    support.temp_file("", "[" .. ("{},"):rep(4000000) .. "0]"))
+end
+
 function T.test_safetensors_that_claim_too_much()
   local load = reading("safetensors", "load")
   local function claiming(shape, bytes)

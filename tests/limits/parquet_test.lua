@@ -39,7 +39,8 @@ function T.test_a_footer_that_is_long_or_deep()
   file:write(string.pack("<I4", (1 << 28) + 1), "PAR1"):close()
   limits.refused("its footer is over the limit of 268435456 bytes", READ, path)
   refused("its metadata cannot be decoded", "PAR1" .. parquet.ending(("\xFC"):rep(1 << 20)))
-  refused("its footer is cut short", "PAR1" .. parquet.ending("\x29\xFC" .. parquet.varint(1 << 60)))
+  refused("its footer is cut short",
+    "PAR1" .. parquet.ending("\x29\xFC" .. parquet.varint(1 << 60)))
 end
 
 function T.test_more_rows_than_a_file_of_its_size_may_have()

@@ -75,6 +75,9 @@ function T.test_npy_in_each_order_and_type()
   end
   lu.assertEquals(shown(npy.read(support.temp_file(".npy",
     array("|b1", "False", "(2,)", "\1\0"))).values), { { 1 }, { 0 } })
+  lu.assertEquals(shown(npy.read(support.temp_file(".npy",
+    array("<u8", "False", "(2,)", string.pack("<I8I8", 1 << 63, -1)))).values),
+    { { 2.0 ^ 63 }, { 2.0 ^ 64 } })
   refuses(npy, { ["1,2\n"] = "not a .npy", [array("|O", "False", "(1,)", "x")] = "floats, integers",
     [array("<f4", "False", "(2, 2)", "1234")] = "has 4 bytes of values",
     [array("<f4", "False", "(1, 1, 1)", "1234")] = "one or two axes",

@@ -1,6 +1,5 @@
 local errors = require("rille.errors")
 local fs = require("rille.fs")
-local host = require("rille.host.fs")
 local json = require("rille.json")
 
 --- Reads the text files of a model's folder, which may come from anyone: any of them may be huge,
@@ -13,24 +12,13 @@ local LARGER = { ["tokenizer.json"] = 128, ["vocab.json"] = 128, ["merges.txt"] 
   ["model.safetensors.index.json"] = 128 }
 local MORE_TEMPLATES = "additional_chat_templates"
 
---- Refuses a device, a pipe or a socket, whose reading might never end.
----@param path string
----@return string path
-function M.checked(path)
-  local status = host.stat(path)
-  if status and not (status.is_file or status.is_folder) then
-    errors.fail("cannot read %s: it is a device, a pipe or a socket", path)
-  end
-  return path
-end
-
 --- A file's bytes.
 ---@param path string
 ---@return string
 function M.read(path)
   local most = LARGER[path:match("[^/]*$")]
     or path:find("%.jinja$") and MOST_TEMPLATE_MIB or MOST_MIB
-  if fs.size(M.checked(path)) > most << 20 then
+  if fs.size(fs.check_ordinary(path)) > most << 20 then
     errors.fail("%s is larger than the limit of %d MiB", path, most)
   end
   return fs.read(path)

@@ -1,3 +1,4 @@
+local chunks = require("rille.images.chunks")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local host = require("rille.host.image")
@@ -90,15 +91,7 @@ local function exif_of(bytes)
     end
     at = at + (marker == 0xFF and 1 or 2 + size)
   end
-  at = bytes:find(PNG) and 9 or math.huge
-  while at + 7 <= #bytes do
-    local size, kind = string.unpack(">I4c4", bytes, at --[[@as integer]])
-    if kind == "eXIf" then
-      return bytes:sub(at + 8, at + 7 + size)
-    end
-    at = at + 12 + size
-  end
-  return ""
+  return chunks.of_png(bytes, "eXIf") or ""
 end
 
 local ORIENTATION_TAG, ENTRY_BYTES = 0x0112, 12
@@ -149,7 +142,8 @@ end
 ---@return rille.Tensor pixels [height, width, 3] of u8.
 function M.pixels(bytes, name, height, width, device)
   local pixels = tensor.empty({ height, width, 3 }, { dtype = "u8", device = device })
-  local is_read, problem = host.read(bytes, orientation_of(bytes), pixels)
+  local whole = chunks.with_whole_palette(bytes) or errors.fail("%s: it lacks its palette", name)
+  local is_read, problem = host.read(whole, orientation_of(bytes), pixels)
   if not is_read then
     errors.fail("%s: %s", name, problem)
   end

@@ -26,7 +26,7 @@ end
 
 local function weight_paths(folder)
   if fs.exists(folder .. WEIGHTS) then
-    return { model_files.checked(folder .. WEIGHTS) }
+    return { folder .. WEIGHTS }
   elseif not fs.exists(folder .. INDEX) then
     errors.fail("%s has no model.safetensors, nor an index of shards", folder)
   end
@@ -38,7 +38,7 @@ local function weight_paths(folder)
     if not is_inside(shard) then
       map:refuse(name, "it must name a file in the model's folder")
     elseif not seen[shard] then
-      paths[#paths + 1], seen[shard] = model_files.checked(folder .. "/" .. shard), true
+      paths[#paths + 1], seen[shard] = folder .. "/" .. shard, true
     end
   end
   return paths

@@ -4,7 +4,6 @@ local errors = require("rille.errors")
 local files = require("rille.models.files")
 local fs = require("rille.fs")
 local json = require("rille.json")
-local model_files = require("rille.hub.model_files")
 local safetensors = require("rille.safetensors")
 
 --- LoRA adapters in PEFT's folders.
@@ -23,7 +22,7 @@ local STARTS = { [true] = true, [false] = true, gaussian = true, eva = true, ort
 
 --- In transformers, the layers of a model with a vision tower are inside its `language_model`.
 local function open_weights(folder)
-  local file = safetensors.open(model_files.checked(folder .. WEIGHTS))
+  local file = safetensors.open(folder .. WEIGHTS)
   files.rename(file, function(name) return (name:gsub("%.language_model%.", ".", 1)) end)
   return file
 end
