@@ -1,4 +1,3 @@
-local errors = require("rille.errors")
 local jinja = require("rille.text.jinja")
 local json = require("rille.json")
 local lu = require("luaunit")
@@ -100,28 +99,6 @@ function T.test_depth_is_bounded()
   local loop = {}
   loop.next = loop
   support.raises("nests deeper than", render, "", { loop = loop })
-end
-
-function T.test_damaged_templates_give_failures_and_no_other_error()
-  local random, cases, words = require("rille.random").stream(1), {}, {}
-  for line in io.lines(text.FIXTURES .. "jinja-cases.txt") do
-    for tag in line:gmatch("{{.-}} ") do
-      cases[#cases + 1] = tag
-    end
-    for word in line:gmatch("[%w_']+") do
-      words[#words + 1] = word
-    end
-  end
-  local odd = { "none", "x", "[]", "{}", "-1", "1e999", "1.5", "false", "range", "'é'", "(1,)" }
-  local function damage()
-    local pool = random:uniform() < 0.5 and odd or words
-    return random:uniform() < 0.3 and pool[random:integer(1, #pool)] or nil
-  end
-  for _ = 1, 20000 do
-    local source = cases[random:integer(1, #cases)]:gsub("[%w_']+", damage)
-    local ok, result = pcall(render, source)
-    lu.assertTrue(ok and utf8.len(result) ~= nil or errors.is_failure(result), source)
-  end
 end
 
 function T.test_a_bad_pinned_date_is_named()

@@ -283,6 +283,8 @@ function T.test_rarer_spellings()
     \boxed{\textbf{(B)}\ 12} == B
     \boxed{\textbf{(B)}\ 12} =/= 13
     \boxed{BAC} =/= ABC
+    \boxed{BA} == AB
+    \boxed{BA} =/= \text{AB}
     \boxed{\text{ABC}} == ABC
     The answer is 72 (48 + 24). == 72]], grade)
 end
