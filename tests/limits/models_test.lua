@@ -17,13 +17,15 @@ function T.test_sizes()
   refused("num_hidden_layers is 1000000000; it must be a whole number up to 1024", "llama",
     '{"num_hidden_layers": 1000000000}')
   refused("up to 16777216", "llama", '{"vocab_size": 16777217}')
+  refused("config.json: its sizes are too large", "llama",
+    '{"hidden_size": 16777216, "vocab_size": 16777216}')
   refused("up to 4096", "deepseek_v3", '{"qk_rope_head_dim": 16777216}')
   refused("up to 256", "qwen3_moe", '{"num_hidden_layers": 1024, "num_local_experts": 16384}')
   refused("at most 4096", "qwen3_moe", ('{"mlp_only_layers": [%s0]}'):format(("0,"):rep(4096)))
 end
 
 function T.test_sizes_are_held_against_the_weights_before_memory_is_taken()
-  refused("where the model needs", "llama", '{"hidden_size": 16777216, "vocab_size": 16777216}')
+  refused("where the model needs", "llama", '{"hidden_size": 65536, "vocab_size": 1000000}')
 end
 
 function T.test_files()

@@ -77,7 +77,8 @@ function T.test_no_file_is_a_device()
   for _, name in ipairs({ "config.json", "generation_config.json", "tokenizer.json",
     "tokenizer_config.json", "model.safetensors.index.json", "model-00002-of-00003.safetensors",
     "adapter_config.json" }) do
-    support.raises(name .. ": it is a device", rille.load, with_link(name, "/dev/null"))
+    local refusal = name:find("^generation") and " is a link to" or ": it is a device"
+    support.raises(name .. refusal, rille.load, with_link(name, "/dev/null"))
   end
 end
 

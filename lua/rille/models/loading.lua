@@ -103,6 +103,12 @@ end
 ---@return rille.Tensor[] weights
 ---@return boolean is_fresh Its score head is not in the folder.
 function M.sketch(config, mesh, options, adapter_has_score)
+  local _ <close> = require("rille.cleanup")(function(problem)
+    local excess = tostring(problem):match("the shape .* has more than .* elements")
+    if excess then
+      errors.fail("%s: its sizes are too large for a weight: %s", config.path, excess)
+    end
+  end)
   local network = nn.sketch(family_of(config), config)
   local is_fresh = score_head.fit(network, config, options or { head = "stored" },
     adapter_has_score or false)
