@@ -8,6 +8,7 @@ local moves = require("rille.ranks.moves")
 local safetensors = require("rille.safetensors")
 local shares = require("rille.ranks.shares")
 local stored = require("rille.models.stored")
+local tables = require("rille.tables")
 
 --- A model's weights and their companions in a Hugging Face folder.
 ---@class rille.models.files
@@ -143,10 +144,8 @@ end
 ---@return table<string, string>
 function M.read_companions(folder)
   local texts = {}
-  for _, names in ipairs({ COMPANIONS, model_files.named_templates(folder) }) do
-    for _, name in ipairs(names) do
-      texts[name] = model_files.read_own(folder, name)
-    end
+  for _, name in ipairs(tables.append(model_files.named_templates(folder), COMPANIONS)) do
+    texts[name] = model_files.read_own(folder, name)
   end
   return texts
 end

@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local host = require("rille.host.tokenizer")
 local json = require("rille.json")
+local tables = require("rille.tables")
 local tokenizer_config = require("rille.text.tokenizer_config")
 local tokenizer_file = require("rille.text.tokenizer_file")
 local unicode = require("rille.unicode")
@@ -107,14 +108,14 @@ function Tokenizer:encode(text, options)
   end
   local is_bare = options and options.add_special_tokens == false
   local before, after = is_bare and {} or self.file.before, is_bare and {} or self.file.after
-  local ids = table.move(before, 1, #before, 1, {})
+  local ids = tables.append({}, before)
   local previous = options and options.after
   local added = self.added_by_id[previous]
   if added and added.rstrip then
     text = text:sub(unicode.skip_forwards(text, 1, unicode.is_space))
   end
   self.append_ids(text, ids, added and "later" or previous and "inside" or "first")
-  return table.move(after, 1, #after, #ids + 1, ids)
+  return tables.append(ids, after)
 end
 
 ---@private
@@ -218,7 +219,7 @@ function Tokenizer:encode_prompt(prompt, options)
   local has_system = json.is_object(messages[1]) and messages[1].role == "system"
   if options.system_prompt and not has_system then
     local system = message_of("system", options.system_prompt)
-    messages = table.move(messages, 1, #messages, 2, { system })
+    messages = tables.append({ system }, messages)
   end
   local text = self:render_chat(messages, {
     add_generation_prompt = true,

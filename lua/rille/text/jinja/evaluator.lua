@@ -6,6 +6,7 @@ local lookup = require("rille.text.jinja.lookup")
 local operators = require("rille.text.jinja.operators")
 local signature = require("rille.text.jinja.signature")
 local strings = require("rille.text.jinja.strings")
+local tables = require("rille.tables")
 local tests = require("rille.text.jinja.tests")
 local values = require("rille.text.jinja.values")
 
@@ -80,8 +81,8 @@ end
 local function call(action, node, scope, leading)
   local arguments = evaluate_all(node.arguments, scope, leading)
   local spread_items, spread_names = node.arguments["*"], node.arguments["**"]
-  for _, item in ipairs(spread_items and values.items(evaluate(spread_items, scope)) or {}) do
-    arguments[#arguments + 1] = item
+  if spread_items then
+    tables.append(arguments, values.items(evaluate(spread_items, scope)))
   end
   local named = node.arguments.named[1] and values.dict()
   for _, pair in ipairs(node.arguments.named) do

@@ -2,6 +2,7 @@ local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
 local methods = require("rille.text.jinja.methods")
 local strings = require("rille.text.jinja.strings")
+local tables = require("rille.tables")
 local values = require("rille.text.jinja.values")
 
 --- `a.b`, `a[b]` and `a[b:c:d]`.
@@ -15,7 +16,7 @@ local function method_of(subject, name)
   local of_kind = methods[values.kind(subject)]
   local method = of_kind and of_kind[name]
   return method and function(arguments, named)
-    return method(table.move(arguments, 1, #arguments, 2, { subject }), named)
+    return method(tables.append({ subject }, arguments), named)
   end
 end
 

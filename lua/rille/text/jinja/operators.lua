@@ -1,6 +1,7 @@
 local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
 local strings = require("rille.text.jinja.strings")
+local tables = require("rille.tables")
 local values = require("rille.text.jinja.values")
 
 --- Python's binary operators, by their symbols.
@@ -143,7 +144,7 @@ M["+"] = function(a, b)
     limits.spend_bytes(#a + #b)
     return a .. b
   elseif values.is_sequence(a) and values.kind(a) == values.kind(b) then
-    return values.make(values.kind(a), table.move(values.items(b), 1, #b, #a + 1, values.items(a)))
+    return values.make(values.kind(a), tables.append(values.items(a), values.items(b)))
   end
   return calculate("+", a, b)
 end
@@ -162,8 +163,8 @@ M["*"] = function(a, b)
   end
   limits.spend((#a + 0.0) * count)
   local repeated = {}
-  for i = 0, count - 1 do
-    table.move(a, 1, #a, i * #a + 1, repeated)
+  for _ = 1, count do
+    tables.append(repeated, a)
   end
   return values.make(values.kind(a), repeated)
 end

@@ -1,5 +1,6 @@
 local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
+local tables = require("rille.tables")
 local values = require("rille.text.jinja.values")
 
 --- Fits the arguments of a call in a template to a function's parameters.
@@ -20,7 +21,7 @@ function M.bind(callee, names, arguments, named)
     limits.fail("too many arguments for %s", callee)
   end
   limits.spend(#names)
-  local bound, unused = table.move(arguments, 1, #arguments, 1, {}), {}
+  local bound, unused = tables.append({}, arguments), {}
   for i = #arguments + 1, named and #names or 0 do
     bound[i], unused[names[i]] = named and named[names[i]], false
   end

@@ -1,6 +1,7 @@
 local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
 local strings = require("rille.text.jinja.strings")
+local tables = require("rille.tables")
 
 --- The values that a template sees, with Python's rules for truth, iteration and printing.
 --- They are copies of plain data and built-in functions, so none leads to anything else in Lua.
@@ -168,7 +169,7 @@ function M.items(value)
     limits.fail("cannot loop over %s", kind)
   end
   limits.spend(#value)
-  local items = table.move(value, 1, #value, 1, {})
+  local items = tables.append({}, value)
   if kind == "generator" then
     table.move({}, 1, #value, 1, value)
   end
