@@ -33,8 +33,8 @@ function T.test_files()
     ["model.safetensors.index.json"] = 128 }) do
     local folder = training.variant("qwen2")
     fs.truncate(folder .. "/" .. name, (mib << 20) + 1)
-    limits.refused(("%s is larger than the limit of %d MiB"):format(name, mib), "rille.load(...)",
-      folder)
+    limits.refused(("%s is over the limit of %d bytes"):format(name, mib << 20),
+      "rille.load(...)", folder)
   end
 end
 

@@ -69,7 +69,7 @@ function T.test_huge_files()
     ["chat_template.jinja"] = 1 }) do
     local folder = text.folder("qwen", nil, { [name] = "" })
     fs.truncate(folder .. "/" .. name, (mib << 20) + 1)
-    limits.refused(("%s is larger than the limit of %d MiB"):format(name, mib), ENCODE, folder)
+    limits.refused(("%s is over the limit of %d bytes"):format(name, mib << 20), ENCODE, folder)
   end
   local files = {}
   for i = 1, 65 do

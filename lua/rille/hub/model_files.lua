@@ -18,10 +18,7 @@ local MORE_TEMPLATES = "additional_chat_templates"
 function M.read(path)
   local most = LARGER[path:match("[^/]*$")]
     or path:find("%.jinja$") and MOST_TEMPLATE_MIB or MOST_MIB
-  if fs.size(fs.check_ordinary(path)) > most << 20 then
-    errors.fail("%s is larger than the limit of %d MiB", path, most)
-  end
-  return fs.read(path)
+  return fs.read(fs.check_ordinary(path), most << 20)
 end
 
 --- A file's JSON value.
