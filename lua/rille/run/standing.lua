@@ -4,7 +4,7 @@ local tables = require("rille.tables")
 --- the options and files that they name, however many they are. It is never changed in place.
 ---@class rille.Standing
 ---@field layers table<string, any>[] Values of options, the oldest first.
----@field features { newest: rille.Change, before?: rille.Change }[] What brought in each one's text.
+---@field features { newest: rille.Change, before?: rille.Change }[] That gave each its text.
 ---@field rewards table<string, rille.Change> The newest reload of each of the reward's files.
 ---@field reward? rille.Change The newest of those.
 local Standing = {}
