@@ -25,7 +25,7 @@ local M = {}
 ---@class rille.workers.Context
 ---@field step integer
 ---@field rounds? integer
----@field changes table[] With a `rille.workers.Source` in place of each text.
+---@field changes integer How many live changes hold. `changes_since` gives them.
 ---@field states table<string, any> Of the light tracked objects.
 ---@field sampling rille.GenerateOptions As a wrapper may have set them for this call.
 
@@ -117,15 +117,43 @@ local function told_change(run, change)
   return told
 end
 
+--- On rank 0, puts the live changes after the first `told` into the briefing's topic, as a column
+--- of their own. So each travels once, and a worker that joins late finds them all.
+---@param run rille.Run
+---@param topic rille.dock.Topic
+---@param told integer
+function M.tell_changes(run, topic, told)
+  local changes, column = {}, "changes after " .. told
+  for line = told + 1, #run.changes.list do
+    changes[line - told] = told_change(run, run.changes.list[line])
+  end
+  if changes[1] then
+    topic:extend({ columns = { column } })
+    topic:put({ [column] = { changes } }, { 1 })
+  end
+end
+
+--- On a worker, the live changes of a context that come after the first `heard`.
+---@param topic rille.dock.Topic
+---@param context rille.workers.Context
+---@param heard integer
+---@return table[] changes With a `rille.workers.Source` in place of each text.
+function M.changes_since(topic, context, heard)
+  local changes = {}
+  while heard + #changes < context.changes do
+    local column = "changes after " .. heard + #changes
+    local batch = topic:get_rows(nil, { column }, { 1 }, 0)
+    require("rille.tables").append(changes, batch.data[column][1])
+  end
+  return changes
+end
+
 --- How a run stands now.
 ---@param run rille.Run
 ---@return rille.workers.Context
 function M.context(run)
-  local context = { step = run.step, rounds = run.rounds, changes = {}, states = {},
-    sampling = require("rille.engine.options").from(run.options) }
-  for line, change in ipairs(run.changes.list) do
-    context.changes[line] = told_change(run, change)
-  end
+  local context = { step = run.step, rounds = run.rounds, changes = #run.changes.list,
+    states = {}, sampling = require("rille.engine.options").from(run.options) }
   for name, object in pairs(run.state.tracked.light) do
     context.states[name] = object:state()
   end
@@ -137,16 +165,14 @@ function M.context(run)
   return context
 end
 
---- On a worker, adds the live changes that it has not heard of to its run's list.
+--- On a worker, adds live changes to its run's list.
 ---@param run rille.Run
----@param context rille.workers.Context
+---@param changes table[] From `changes_since`.
 ---@param folder string The real run's.
-function M.note_changes(run, context, folder)
-  local list = run.changes.list
-  for line = #list + 1, #context.changes do
-    local told = context.changes[line]
-    local source = told.source and sources.find(folder, told.source)
-    list[line], told.source = told, source
+function M.note_changes(run, changes, folder)
+  for _, told in ipairs(changes) do
+    told.source = told.source and sources.find(folder, told.source)
+    table.insert(run.changes.list, told)
   end
 end
 

@@ -36,6 +36,8 @@ local terminal = require("rille.terminal")
 ---@field private dock? rille.Dock
 ---@field private fleet rille.workers.Fleet
 ---@field private weights rille.workers.Weights
+---@field private briefing rille.dock.Topic
+---@field private told integer How many live changes are in it.
 ---@field private orders integer
 ---@field private names table<string, rille.workers.About> The workers last seen.
 ---@field private keeper? string The worker that has the critic.
@@ -53,7 +55,7 @@ Hub.ROLES = { "rollout", "reward", "reference", "critic", "vision" }
 function Hub.new(run, settings)
   return setmetatable({ run = run, settings = settings, roles = settings.roles, orders = 0,
     is_leading = run.comm.rank == 0, launch = briefing.launch_of(run.command), names = {},
-    repeats = 0 }, Hub)
+    repeats = 0, told = 0 }, Hub)
 end
 
 --- On rank 0, opens the dock and starts the run's own workers, unless that is done.
@@ -68,8 +70,8 @@ function Hub:open()
     tcp = settings.dock.tcp, keys = settings.dock.keys })
   local server = self.dock.server --[[@as rille.dock.Server]]
   self.dock.poll, self.weights = function() self:keep_waiting() end, Weights.new(self.dock)
-  self.dock:add("briefing", { prompts = 1, columns = { "briefing" } })
-    :put({ briefing = { briefing.of(run, self.launch, settings) } }, { 1 })
+  self.briefing = self.dock:add("briefing", { prompts = 1, columns = { "briefing" } })
+  self.briefing:put({ briefing = { briefing.of(run, self.launch, settings) } }, { 1 })
   self.fleet = Fleet.start(self.dock.address, Hub.ROLES, settings)
   if run.server and run.server.socket then
     server:sweep(run.server.socket)
@@ -183,7 +185,8 @@ function Hub:submit(role, work, make)
   if #tasks == 0 then
     return { role = role, tasks = 0 }
   end
-  self.orders = self.orders + 1
+  briefing.tell_changes(self.run, self.briefing, self.told)
+  self.told, self.orders = #self.run.changes.list, self.orders + 1
   local order = { role = role, tasks = #tasks, topic = self.dock:add("order " .. self.orders,
     { prompts = #tasks, columns = { "order", "task", "result" }, consumers = { role, "run" } }) }
   order.topic:put({ order = { { work = work, extra = extra or {},

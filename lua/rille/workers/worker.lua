@@ -31,6 +31,7 @@ local terminal = require("rille.terminal")
 ---@field parts table<string, any> The critic, its optimiser and the groups for its next update.
 ---@field private about rille.workers.About
 ---@field private role rille.workers.Role
+---@field package briefing_topic rille.dock.Topic
 ---@field private batch? rille.dock.Batch The task under way.
 ---@field private spoke_at number
 ---@field private enforced integer How many live changes are in force.
@@ -113,7 +114,7 @@ end
 --- Does a task and writes its result, which may be a failure for the run to raise.
 ---@private
 function Worker:take(task)
-  briefings.note_changes(self.run, task.order.context, self.briefing.folder)
+  briefings.note_changes(self.run, task.changes, self.briefing.folder)
   terminal.warnings = {}
   local ok, items, extra = xpcall(self.perform, explain.handler, self, task, task.order)
   local result = { worker = self.about.name, attempts = task.attempts, metrics = self.run.metrics,
@@ -145,12 +146,16 @@ function Worker:next_task()
   if not (ok and batch) then
     return { farewell = self:reason_to_leave() or not ok and error(batch, 0) or nil }
   end
-  local is_there, found = pcall(batch.topic.get_rows, batch.topic, nil, { "order" }, { 1 }, 0)
+  local task = batch.data.task[1]
+  local is_there = pcall(function()
+    task.order = batch.topic:get_rows(nil, { "order" }, { 1 }, 0).data.order[1]
+    task.changes = briefings.changes_since(self.briefing_topic, task.order.context,
+      #self.run.changes.list)
+  end)
   if not is_there then -- the run has withdrawn it
     return {}
   end
-  local task = batch.data.task[1]
-  self.batch, task.attempts, task.order = batch, batch.attempts, found.data.order[1]
+  self.batch, task.attempts = batch, batch.attempts
   return task
 end
 
@@ -237,7 +242,8 @@ function Worker.main(options, own)
   }, Worker)
   dock.poll = function() end
   local _ <close> = cleanup(function() terminal.is_silent = false end)
-  self.briefing = dock:topic("briefing"):get_rows(nil, { "briefing" }, { 1 }).data.briefing[1]
+  self.briefing_topic = dock:topic("briefing")
+  self.briefing = self.briefing_topic:get_rows(nil, { "briefing" }, { 1 }).data.briefing[1]
   self:check_place()
   self:start(own)
 end
