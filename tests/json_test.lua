@@ -89,4 +89,11 @@ function T.test_a_file_saved_on_windows()
   lu.assertEquals(json.read(support.temp_file(".json", '\u{FEFF}{\r\n"a": 1}\r\n')), { a = 1 })
 end
 
+function T.test_keys_of_any_bytes_can_be_read_back()
+  local text = json.encode({ ["\0"] = 1, ["\u{FFFD}"] = 2, ["\xfe"] = 3, ["\xff"] = 4 })
+  for count, value in ipairs({ 2, 1, 3, 4 }) do
+    lu.assertEquals(json.decode(text)[("\u{FFFD}"):rep(count)], value)
+  end
+end
+
 return T

@@ -51,7 +51,8 @@ local function scalars(time, metrics)
   local values = {}
   require("rille.observe.records").each_number(metrics, function(key, value)
     local simple_value = string.pack("<Bf", 2 << 3 | 5, value)
-    values[#values + 1] = field(1, field(1, "train/" .. key) .. simple_value)
+    local tag = "train/" .. require("rille.unicode").repair(key) -- or no reader takes the event
+    values[#values + 1] = field(1, field(1, tag) .. simple_value)
   end)
   return event(time, metrics.step, field(5, table.concat(values)))
 end

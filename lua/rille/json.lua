@@ -211,6 +211,16 @@ local function refuse(writer, depth, cause)
   errors.fail("cannot write JSON%s: %s", place, cause)
 end
 
+--- Stands in for a key that `decode` would refuse, and is like no other key of its table.
+local function readable_key(key, t, is_taken)
+  local name = unicode.repair(key):gsub("\0", "\u{FFFD}")
+  while t[name] ~= nil or is_taken[name] do
+    name = name .. "\u{FFFD}"
+  end
+  is_taken[name] = true
+  return name
+end
+
 local value_text
 
 ---@param writer rille.json.Writer
@@ -218,7 +228,7 @@ local value_text
 ---@param depth integer
 ---@return string[]
 local function member_texts(writer, t, depth)
-  local keys = M.keys(t)
+  local keys, is_taken = M.keys(t), nil
   if writer.sort_keys then
     table.sort(keys, key_precedes)
   end
@@ -226,6 +236,9 @@ local function member_texts(writer, t, depth)
     local name = math.type(key) == "integer" and t[tostring(key)] == nil and tostring(key) or key
     if type(name) ~= "string" then
       refuse(writer, depth, ("the key %s is not a string"):format(key))
+    elseif not utf8.len(name) or name:find("\0", 1, true) then
+      is_taken = is_taken or {}
+      name = readable_key(name, t, is_taken)
     end
     writer.path[depth + 1] = key
     keys[i] = quote(name) .. writer.colon .. value_text(writer, t[key], depth + 1)
@@ -296,7 +309,8 @@ end
 ---@field separators? string[] The text after an element and after a key, in place of those.
 ---@field sort_keys? boolean Sorts the keys of objects whose order is known, too.
 
---- Writes a value as JSON. NaN and infinities become null, and invalid UTF-8 becomes U+FFFD.
+--- Writes a value as JSON. NaN and infinities become null, and invalid UTF-8 becomes U+FFFD, as
+--- does a zero byte in a key.
 ---@param value any
 ---@param options? rille.json.EncodeOptions
 ---@return string
