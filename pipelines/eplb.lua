@@ -26,6 +26,10 @@ local options = rille.command({
     { name = "out", metavar = "FILE", help = "In place of standard output" },
   } },
   hooks = {},
+  check = function(given)
+    return given.out and fs.absolute(given.out) == fs.absolute(given.loads)
+      and "--out is LOADS, which would be lost" or nil
+  end,
 })
 
 local loads, layers = files.read_loads(options.loads, options.experts), {}
@@ -41,12 +45,7 @@ for i, layer in ipairs(loads) do
     + (has_plain_order and eplb.busiest(layer, eplb.in_order(experts, #layers[i])) or 0)
 end
 
-if options.out then
-  fs.make_folder(fs.parent(options.out))
-  fs.write(options.out, files.encode_map(layers))
-else
-  io.write(files.encode_map(layers))
-end
+fs.write_result(options.out, files.encode_map(layers))
 if options.groups % options.nodes ~= 0 then
   terminal.note("--nodes does not divide --groups, so any expert may be on any host")
 end

@@ -24,6 +24,5 @@ local ranges = steps.parse(options.sample_steps) --[[@as number[][] ]]
 local page = require("rille.observe.report").page(options.run, ranges)
 local path = options.out or (#options.run == 1 and options.run[1]:gsub("/*$", "/", 1) or "")
   .. "report.html"
-rille.fs.make_folder(rille.fs.parent(path))
-rille.fs.write(path, page)
+rille.fs.write_result(path, page)
 print(path)

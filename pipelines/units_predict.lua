@@ -12,6 +12,7 @@ local options = rille.command({
   name = "units-predict",
   summary = "Gives a trained UniTS model's answers for a file, as CSV and as plots in its report.",
   hooks = { "units.batch", "model.layers", "model.layer", "op" },
+  has_no_language_model = true,
   options = { {
     title = "Prediction",
     { name = "model", required = true, metavar = "RUN",
@@ -68,12 +69,7 @@ local rows, plots = rille.no_grad(predict[task.kind],
 for i, row in ipairs(rows) do
   rows[i] = csv.line(row)
 end
-if options.out then
-  fs.make_folder(fs.parent(options.out))
-  fs.write(options.out, table.concat(rows))
-else
-  io.write(table.concat(rows))
-end
+fs.write_result(options.out, table.concat(rows))
 
 local run, name = fs.absolute(options.model), options.data:match("[^/]*$")
 while run ~= fs.parent(run) and not fs.exists(run .. "/run.json") do

@@ -18,6 +18,10 @@ function T.test_append_extends_the_first_list_itself()
   lu.assertEquals(list, { 1, 2, 3 })
 end
 
+function T.test_repeated()
+  lu.assertEquals({ tables.repeated(false, 2), tables.repeated(1, 0) }, { { false, false }, {} })
+end
+
 function T.test_merged_prefers_the_later_table_and_changes_neither()
   local first = { a = 1, b = true }
   lu.assertEquals(tables.merged(first, { b = false, c = 3 }), { a = 1, b = false, c = 3 })

@@ -15,10 +15,8 @@ end
 
 --- `now.saved` lists what the recorded pass under way has saved of the chosen parts, and is here.
 local function patch_swapping(hooks, config, now)
-  local swap, is_swapped = require("rille.memory.swap"), {}
-  for _, part in ipairs(config.swap_modules) do
-    is_swapped[part] = true
-  end
+  local swap = require("rille.memory.swap")
+  local is_swapped = require("rille.tables").set_of(config.swap_modules)
   local function put_away(...)
     for i, view in ipairs(now.saved or {}) do
       swap.put_away(view)
@@ -108,10 +106,7 @@ return rille.feature({
   },
   costs = {
     layer = function(kept, place, config)
-      local is_swapped, norm = {}, kept.norms / 2
-      for _, part in ipairs(config.swap_modules) do
-        is_swapped[part] = true
-      end
+      local is_swapped, norm = require("rille.tables").set_of(config.swap_modules), kept.norms / 2
       kept.input = is_swapped.input_norm and 0 or kept.input
       if is_swapped.self_attention then
         kept.attention, kept.attended, kept.norms = 0, 0, kept.norms - norm

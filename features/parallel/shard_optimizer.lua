@@ -20,26 +20,32 @@ local function trained_of(parameters)
   return trained
 end
 
+--- On all ranks, sums a layer's gradients on their owners. A rank that did not ask may be in the
+--- middle of that layer, so it keeps what it has.
+local function hand_over(layer, is_wanted_here)
+  local Buckets, shards = require("rille.parallel.buckets"), require("rille.parallel.shards")
+  local comm = require("rille.ranks.counted").under(require("rille.ranks.meeting").comm,
+    "gradients")
+  for _, parameter in ipairs(trained_of(layer)) do
+    local _ <close> = rille.scope()
+    local gives = is_wanted_here and shards.is_foreign(parameter)
+    local sum = gives and Buckets.gradient_of(parameter) or rille.zeros_like(parameter)
+    comm:reduce(sum, assert(shards.owner(parameter)))
+    if gives then
+      parameter.grad = nil
+      sum:free()
+    elseif not shards.is_foreign(parameter) then
+      add_gradient(parameter, sum)
+    end
+  end
+end
+
 local function patch_gradients(hooks, layers, layer_of)
-  local Buckets, meeting = require("rille.parallel.buckets"), require("rille.ranks.meeting")
-  local shards = require("rille.parallel.shards")
+  local meeting, shards = require("rille.ranks.meeting"), require("rille.parallel.shards")
   local ready -- by layer, how many gradients the pass of `train.backward` has completed
 
-  -- A rank that did not ask may be in the middle of that layer, so it keeps what it has.
   function meeting.services.hand_over(number, is_wanted_here)
-    for _, parameter in ipairs(trained_of(layers[number])) do
-      local _ <close> = rille.scope()
-      local gives = is_wanted_here and shards.is_foreign(parameter)
-      local sum = gives and Buckets.gradient_of(parameter) or rille.zeros_like(parameter)
-      require("rille.ranks.counted").under(meeting.comm, "gradients")
-        :reduce(sum, assert(shards.owner(parameter)))
-      if gives then
-        parameter.grad = nil
-        sum:free()
-      elseif not shards.is_foreign(parameter) then
-        add_gradient(parameter, sum)
-      end
-    end
+    hand_over(layers[number], is_wanted_here)
   end
 
   -- An owner that had not begun yet would drop what it was handed.

@@ -24,6 +24,7 @@ end
 return rille.feature({
   name = "shard-parameters",
   summary = "Keeps each weight on one rank only, as well as its gradient and moments",
+  serves = "training",
   on_workers = false,
   live = false,
   known_as = { trl = "fsdp",
@@ -34,7 +35,6 @@ return rille.feature({
   end,
   validate = function(config)
     return config.shard_optimizer == false and "it needs shard-optimizer, which is switched off"
-      or config.steps == nil and "it serves only trainers; --tensor-parallel divides any model"
       or nil
   end,
   costs = {

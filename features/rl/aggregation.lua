@@ -34,12 +34,8 @@ return rille.feature({
       if not divisor then
         return tokens.weigh_samples_equally(samples)
       end
-      local weights = {}
       local each = 1 / divisor(#samples, tokens.count_live(samples), config.max_new_tokens)
-      for i = 1, #samples do
-        weights[i] = each
-      end
-      return weights
+      return require("rille.tables").repeated(each, #samples)
     end)
   end,
 })

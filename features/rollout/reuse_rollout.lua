@@ -258,6 +258,7 @@ end
 return rille.feature({
   name = "reuse-rollout",
   summary = "Keeps sampling's activations, so that the first update is only a backward pass",
+  serves = "rollouts",
   is_needed = function(config)
     if (config.pipeline_parallel or 1) * (config.context_parallel or 1)
       * (config.expert_parallel or 1) > 1 then

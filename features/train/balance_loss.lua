@@ -127,6 +127,7 @@ end
 return rille.feature({
   name = "balance-loss",
   summary = "Adds a loss that spreads tokens evenly over a model's experts",
+  serves = "training",
   needs_language_model = true,
   known_as = { mindspeed = { "megatron_training.moe_router_load_balancing_type", aux_loss = true,
     none = false, noaux_tc = false } },
@@ -137,9 +138,6 @@ return rille.feature({
       known_as = { trl = "router_aux_loss_coef",
         mindspeed = "megatron_training.moe_aux_loss_coeff" } },
   },
-  validate = function(config)
-    return config.micro_batch_tokens == nil and "this command trains no language model" or nil
-  end,
   patch = function(hooks, config)
     local now = {}
     patch_routers(hooks, now)

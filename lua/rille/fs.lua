@@ -212,4 +212,16 @@ function M.lock(path, options)
   return checked("lock", host.lock(path, options and options.wait)) or nil
 end
 
+--- Writes a command's result to a file, whose folder it makes; or, with none, to standard output.
+---@param path string?
+---@param text string
+function M.write_result(path, text)
+  if path then
+    M.make_folder(M.parent(path))
+    M.write(path, text)
+  else
+    io.write(text)
+  end
+end
+
 return M

@@ -44,6 +44,19 @@ function M.median(numbers)
   return numbers[#numbers // 2 + 1]
 end
 
+--- A list of one value, so many times.
+---@generic T
+---@param value T
+---@param count integer
+---@return T[]
+function M.repeated(value, count)
+  local list = {}
+  for i = 1, count do
+    list[i] = value
+  end
+  return list
+end
+
 --- A new table with the fields of some others. Of two with the same key, the later wins.
 ---@param ... table? A nil ends them.
 ---@return table

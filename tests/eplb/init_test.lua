@@ -76,4 +76,10 @@ function T.test_a_map_may_write_whole_numbers_with_a_point()
   lu.assertEquals(json.encode(files.read_map(support.temp_file(".json", text))), "[[[0,1],[2,3]]]")
 end
 
+function T.test_a_map_is_not_written_over_its_loads()
+  local loads = support.temp_file(".json", "[[1, 2]]")
+  support.refuse({ "eplb", loads, "--devices", 2, "--out", loads }, 2, "would be lost")
+  lu.assertEquals(support.read(loads), "[[1, 2]]")
+end
+
 return T

@@ -86,6 +86,8 @@ function T.test_a_feature_is_refused_by_a_command_that_it_does_not_serve()
   refused("trains: this command trains nothing", "--trains")
   refused("samples: it changes only sampling", "--samples")
   refused("rolls: it serves only trainers that sample", "--rolls")
+  lu.assertNotStrContains(tool("--help"), "Feature trains")
+  support.refuse({ "score", "--model=M", "--data=D", "--balance-loss" }, 2, "trains nothing")
   lu.assertEquals(launch({ "features", "--trains", "--samples", "--lora" }).code, 0)
   support.refuse({ "features", "--feature", runs.feature("odd", "serves = 'tea'") }, 1,
     "rollouts or sampling or training, not tea")

@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local hooks = require("rille.hooks")
 local meeting = require("rille.ranks.meeting")
 local moves = require("rille.ranks.moves")
+local tables = require("rille.tables")
 local values = require("rille.comm.values")
 
 --- Sampling from a divided model, whose ranks must make the same passes in the same order.
@@ -76,7 +77,7 @@ end
 ---@return rille.Group[]
 function M.generate_for_one(model, prompts, options)
   local call = { model = moves.name_of(model:parameters()[1]), prompts = prompts,
-    options = require("rille.ranks.parcels").copy(options) }
+    options = tables.merged(options) }
   call.options.seed = options.seed or require("rille.random").default:bits()
   if not models[call.model] then
     errors.fail("the other ranks do not know this model, so they cannot sample from it")

@@ -6,6 +6,7 @@ local hooks = require("rille.hooks")
 local meeting = require("rille.ranks.meeting")
 local parcels = require("rille.ranks.parcels")
 local random = require("rille.random")
+local tables = require("rille.tables")
 
 --- Divides prompts, groups and samples among the ranks, and brings the results together. Each call
 --- is made by all ranks, with lists of the same contents. Ranks that divide a model among them
@@ -227,7 +228,7 @@ function M.sample(prompts, drawn, rollout)
   local ranks = ranks_of_prompts(prompts, teams)
   local own_prompts = own_of(prompts, ranks, teams)
   for i, prompt in ipairs(own_prompts) do
-    before[i] = parcels.copy(prompt)
+    before[i] = tables.merged(prompt)
   end
   local own = on_share(rollout, own_prompts)
   if #own ~= #own_prompts then

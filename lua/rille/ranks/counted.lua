@@ -1,5 +1,6 @@
 local Communicator = require("rille.comm.communicator")
 local raw_count = require("rille.comm").raw_count
+local tables = require("rille.tables")
 
 --- A communicator that adds up what this rank sends. Each call counts as the least that its
 --- algorithm can send, which is what bus bandwidth assumes, whichever transport carries it.
@@ -49,7 +50,7 @@ end
 ---@param account string
 ---@return rille.Communicator
 function M.under(comm, account)
-  local counted = require("rille.ranks.parcels").copy(comm)
+  local counted = tables.merged(comm)
   counted.account = account
   return setmetatable(counted, Counted) --[[@as rille.Communicator]]
 end

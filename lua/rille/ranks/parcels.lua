@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local tables = require("rille.tables")
 local values = require("rille.comm.values")
 
 --- Groups and samples on their way to other ranks. Only plain fields travel, and none that the
@@ -29,17 +30,6 @@ local function is_plain(value, depth)
     end
   end
   return depth < MAX_DEPTH
-end
-
---- A record's fields as they are now.
----@param record table
----@return table
-function M.copy(record)
-  local copy = {}
-  for key, value in pairs(record) do
-    copy[key] = value
-  end
-  return copy
 end
 
 local function pack(record, known, is_intact)
@@ -96,7 +86,7 @@ end
 ---@param record table
 ---@return fun(): rille.Parcel
 function M.watch(record)
-  local before, contents = M.copy(record), {}
+  local before, contents = tables.merged(record), {}
   for key, value in pairs(record) do
     contents[key] = key ~= "samples" and not OF_THE_PROMPT[key] and contents_of(value) or nil
   end

@@ -16,7 +16,7 @@ local settings = require("rille.options.settings")
 ---@field on rille.Feature[]
 ---@field why_off table<string, string> By a feature's name.
 ---@field warnings string[]
----@field private is_idle table<string, boolean> The command calls none of the feature's hooks.
+---@field private is_idle table<string, boolean> The command has no use for the feature.
 ---@field private unusable table<string, string> Why a feature cannot be switched on at all.
 local Plan = {}
 Plan.__index = Plan
@@ -37,11 +37,28 @@ function Plan:calls(name)
   return called == nil and family ~= "run"
 end
 
---- Tells whether the command calls any hook that a feature's text patches by name. Running its
---- patch function would be exact, but that may do anything, and it is off.
+--- Why a feature, by what it declares, has nothing to act on in this command; or nil.
+---@private
+function Plan:misuse_of(feature)
+  local serves, has = feature.serves, self.schema.by_name
+  return feature.needs_language_model and self.command.spec.has_no_language_model
+      and "it serves only language models"
+    or serves == "training" and not (has.steps or self:calls("run.step_end"))
+      and "this command trains nothing"
+    or serves == "sampling" and not self:calls("engine.generate")
+      and "it changes only sampling, and this command does none"
+    or serves == "rollouts" and not has.prompts_per_step and "it serves only trainers that sample"
+    or nil
+end
+
+--- Tells whether the command has a use for a feature, and calls any hook that its text patches by
+--- name. Running its patch function would be exact, but that may do anything, and it is off.
 ---@param feature rille.Feature
 ---@return boolean
 function Plan:offers(feature)
+  if self:misuse_of(feature) then
+    return false
+  end
   local offered = true
   for verb, name in feature.source:gmatch(":(%l+)%(%s*[\"']([%w_]+%.[%w_]*)") do
     if verb == "wrap" or verb == "replace" then
@@ -117,7 +134,7 @@ function Plan:reason_against(feature)
   elseif switch == false then
     return "switched off"
   elseif not switch and self.is_idle[feature.name] then
-    return self.command.name .. " calls none of its hooks"
+    return self:misuse_of(feature) or self.command.name .. " calls none of its hooks"
   elseif feature.is_needed then
     local is_needed, reason = feature.is_needed(self.values)
     return not option_values.is_on(is_needed)
@@ -231,23 +248,12 @@ function Plan:is_on(name)
     or option_values.is_on(self.values[option.name])
 end
 
---- Refuses a feature that has nothing to act on in this command.
----@private
-function Plan:check_use(feature)
-  local serves, name = feature.serves, feature.name
-  if feature.needs_language_model and self.command.spec.has_no_language_model then
-    errors.usage("the feature %s serves only language models", name)
-  elseif serves == "training" and not (self.values.steps or self:calls("run.step_end")) then
-    errors.usage("%s: this command trains nothing", name)
-  elseif serves == "sampling" and not self:calls("engine.generate") then
-    errors.usage("%s: it changes only sampling, and this command does none", name)
-  elseif serves == "rollouts" and not self.values.prompts_per_step then
-    errors.usage("%s: it serves only trainers that sample", name)
-  end
-end
-
 ---@private
 function Plan:check_relations(feature)
+  local misuse = self:misuse_of(feature)
+  if misuse then
+    errors.usage("%s: %s", feature.name, misuse)
+  end
   for _, name in ipairs(feature.requires or {}) do
     if self:is_on(name) == nil then
       errors.usage("%s: %s requires %s, which is no feature or option%s", feature.path,
@@ -303,7 +309,6 @@ function Plan:validate()
   run_check(self.command.spec.check, self.values, "")
   each_feature("post_validate")
   for _, feature in ipairs(self.on) do
-    self:check_use(feature)
     self:check_relations(feature)
   end
   each_feature("validate")

@@ -4,6 +4,7 @@ local is_shipped = require("rille.run.feature").is_shipped
 local json = require("rille.json")
 local settings = require("rille.options.settings")
 local sources = require("rille.workers.sources")
+local tables = require("rille.tables")
 
 --- What a run tells its workers: once how it was started, and with each order how it stands.
 ---@class rille.workers.briefing
@@ -112,7 +113,7 @@ local function told_change(run, change)
   then
     return { step = change.step, action = "resume", options = {} }
   end
-  local told = require("rille.ranks.parcels").copy(change)
+  local told = tables.merged(change)
   told.source = change.source and sources.offer(run.folder, change.path, change.source)
   return told
 end

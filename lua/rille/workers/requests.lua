@@ -2,6 +2,7 @@ local engine_options = require("rille.engine.options")
 local image_tokens = require("rille.engine.image_tokens")
 local meeting = require("rille.ranks.meeting")
 local parcels = require("rille.ranks.parcels")
+local tables = require("rille.tables")
 
 --- The stages of a step, as orders to workers. Every rank makes each call, and gets the results.
 ---@class rille.workers.requests
@@ -36,10 +37,10 @@ function M.with_vectors(hub, prompts)
   end
   local vectors = hub:collect(hub:submit("vision", "embed", function() return images end))
   for i, prompt in ipairs(prompts) do
-    copies[i] = parcels.copy(prompt)
+    copies[i] = tables.merged(prompt)
     copies[i].images = prompt.images and {}
     for j, image in ipairs(prompt.images or {}) do
-      copies[i].images[j] = parcels.copy(image)
+      copies[i].images[j] = tables.merged(image)
       copies[i].images[j].vectors = image.vectors or vectors[place_of[image.digest]]
     end
   end

@@ -8,6 +8,7 @@ local inputs = require("rille.inputs")
 local parcels = require("rille.ranks.parcels")
 local rl_hooks = require("rille.rl.hooks")
 local sources = require("rille.workers.sources")
+local tables = require("rille.tables")
 local wire = require("rille.dock.wire")
 
 --- What a worker does in each role. It loads only what that needs. It calls a hook's default or
@@ -48,7 +49,7 @@ local function sample(worker, items, extra)
     worker.weights = extra.weights
   end
   for i, prompt in ipairs(prompts) do
-    before[i] = parcels.copy(prompt)
+    before[i] = tables.merged(prompt)
   end
   run.drawn = setmetatable(extra.drawn, { __index = function() return extra.skipped end })
   local options = extra.options

@@ -4,6 +4,7 @@ local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local readers = require("rille.data.preprocess.examples").readers
+local repeated = require("rille.tables").repeated
 
 --- What each `handler_name` reads of a row, and the fields that it makes of it.
 
@@ -13,14 +14,6 @@ local readers = require("rille.data.preprocess.examples").readers
 ---@field takes string[] The options that apply to some handlers only.
 ---@field encode fun(job: rille.data.Job, get: rille.data.Getter, row: table, where: string):
 --- table<string, integer[]>?, string? The fields, or nil and why the row is left out.
-
-local function repeated(value, count)
-  local list = {}
-  for index = 1, count do
-    list[index] = value
-  end
-  return list
-end
 
 --- Joins turns. The replies from `first_learnt` on are their own labels.
 local function sequence(job, turns, first_learnt)

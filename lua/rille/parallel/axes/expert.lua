@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local experts = require("rille.models.experts")
 local nn = require("rille.nn")
 local shares = require("rille.ranks.shares")
+local tables = require("rille.tables")
 
 --- Which experts a rank holds.
 ---@class rille.parallel.axes.expert
@@ -122,12 +123,9 @@ end
 
 --- In order; or with `--expert-slots`, as EPLB places equal loads.
 local function first_map(count, mesh)
-  local degree, slots, loads = mesh.degrees.expert, mesh.layout.expert.slots, {}
+  local degree, slots = mesh.degrees.expert, mesh.layout.expert.slots
   if slots then
-    for expert = 1, count do
-      loads[expert] = 1
-    end
-    return eplb.place(loads, { slots = slots, devices = degree })
+    return eplb.place(tables.repeated(1, count), { slots = slots, devices = degree })
   elseif count % degree ~= 0 then
     errors.usage("expert degree %d does not divide the model's %d experts; --expert-slots %d would "
       .. "add replicas", degree, count, count + -count % degree)

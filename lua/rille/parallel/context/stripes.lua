@@ -1,4 +1,5 @@
 local autograd = require("rille.autograd")
+local tables = require("rille.tables")
 local tensor = require("rille.tensor")
 
 --- Divides a forest's tokens among ranks by position: of N ranks, rank r has those at r, r + N,
@@ -87,10 +88,7 @@ function Stripes.cut(whole, mesh)
     rows[#rows + 1] = ranks[row + 1] == rank and own_rows[row + 1] or nil
   end
   self.tokens, self.wanted = tokens, self:divide(wanted_ranks)
-  local batch = {}
-  for key, value in pairs(whole) do
-    batch[key] = value
-  end
+  local batch = tables.merged(whole)
   batch.whole, batch.stripe, batch.stripes, batch.parts = whole, tokens.own, self, nil
   batch.tokens, batch.row_list, batch.rows = tokens.counts[rank + 1], rows, self:indexes(rows)
   batch.ids = whole.ids:index_select(1, tokens.own)

@@ -1,5 +1,6 @@
 local autograd = require("rille.autograd")
 local functional = require("rille.nn.functional")
+local repeated = require("rille.tables").repeated
 local tensor = require("rille.tensor")
 
 --- Attention over stripes by heads (arXiv:2309.14509): the ranks trade some tokens of all heads for
@@ -13,14 +14,6 @@ local exchange = autograd.builtin("all_to_all", function(node, x, comm, sent, re
 end, function(node, grad)
   return (node.comm:all_to_all(grad, { send_counts = node.received, receive_counts = node.sent }))
 end)
-
-local function repeated(value, times)
-  local list = {}
-  for i = 1, times do
-    list[i] = value
-  end
-  return list
-end
 
 --- [own tokens, heads, width] -> [tokens, own heads, width]
 local function by_heads(comm, x, tokens)

@@ -4,6 +4,7 @@ local fp8 = require("rille.tensor.fp8")
 local hops = require("rille.parallel.experts.hops")
 local low_latency = require("rille.parallel.experts.low_latency")
 local shapes = require("rille.tensor.shapes")
+local tables = require("rille.tables")
 
 --- Experts that are spread over ranks: dispatch takes tokens to their experts, and combine brings
 --- the results back. Experts, ranks and tokens count from 0. No call records a gradient.
@@ -84,10 +85,7 @@ function Experts:layout(topk_idx)
   local _, per_host = hops.tokens_by(choices, #self.hosts,
     function(e) return self.host_of[e // each] end)
   local _, per_expert = hops.tokens_by(choices, self.count, function(e) return e + 1 end)
-  local marks = {}
-  for i = 1, #choices * size do
-    marks[i] = false
-  end
+  local marks = tables.repeated(false, #choices * size)
   for place, tokens in ipairs(lists) do
     for _, token in ipairs(tokens) do
       marks[token * size + place] = true
