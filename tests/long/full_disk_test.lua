@@ -84,6 +84,14 @@ function T.test_weights_the_best_model_dumps_and_profiles()
   end, { "/model", "/best", "/dump" })
 end
 
+function T.test_ranks_save_when_the_reader_of_their_messages_leaves()
+  local out = support.temp_path()
+  os.execute(support.command(runs.walk(out, "--ranks=2", "--steps=20", "--pause=2"))
+    .. " 2>&1 | grep -q '^step'")
+  lu.assertEquals(json.read(out .. "/run.json").status, "stopped")
+  lu.assertEquals(runs.checkpoints(out), { #runs.lines(out .. "/metrics.jsonl") })
+end
+
 function T.test_ranks_end_together()
   local expected, folder = training.train("--ranks=2"), support.temp_path()
   local function arguments(...)

@@ -70,10 +70,7 @@ local function start_processes(options)
     ranks = options.ranks, variables = { RILLE_BENCH_LAUNCHED = "1" }, arguments = { "--quiet" },
     binds = (options.bind_to or has_cores and "core") == "core",
     has_own_reductions = options.backend == "mpi" })
-  local job <close> = process.start(launch.arguments, { environment = launch.environment,
-    foreground = true, grace = 5, stdout = "inherit", stderr = "inherit" })
-  job:wait()
-  return job.code
+  return mpirun.run(launch, true)
 end
 
 --- Reads the command line, runs the benchmark, and raises a failure unless all went well.

@@ -8,6 +8,8 @@ local process = require("rille.process")
 ---@class rille.ranks.mpirun
 local M = {}
 
+local TURN_SECONDS, GRACE_SECONDS = 0.1, 5
+
 ---@class rille.MpiJob
 ---@field program (string|number)[] The program and its arguments, the same on every host.
 ---@field hosts? rille.Host[] Without them, the ranks run on this host.
@@ -156,6 +158,28 @@ function M.prepare(job)
       return path and fs.remove_tree(fs.parent(path))
     end,
   })
+end
+
+--- Runs mpirun to its end, and passes its output on. It would answer a closed pipe by killing the
+--- ranks, and a full disk by dropping their results.
+---@param launch rille.Launch
+---@param foreground boolean As for `rille.process`.
+---@param watch? fun(job: rille.Process) Is called several times a second.
+---@return integer code
+function M.run(launch, foreground, watch)
+  local job <close> = process.start(launch.arguments, { environment = launch.environment,
+    foreground = foreground, grace = GRACE_SECONDS, max_output = math.maxinteger })
+  repeat
+    process.wait_any({ job }, TURN_SECONDS, true)
+    local has_ended = job:poll()
+    io.stderr:write(job:read("stderr"))
+    io.stdout:write(job:read())
+    io.stdout:flush()
+    if watch then
+      watch(job)
+    end
+  until has_ended
+  return job.code
 end
 
 return M

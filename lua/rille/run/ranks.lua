@@ -10,7 +10,6 @@ local terminal = require("rille.terminal")
 ---@class rille.run.ranks
 local M = {}
 
-local SIGNAL_CHECK_SECONDS, GRACE_SECONDS = 0.1, 5
 local ends_together = false
 
 ---@type rille.OptionGroup
@@ -49,29 +48,21 @@ local function join(options)
   return world.size
 end
 
---- mpirun would answer a signal or a closed pipe by killing the ranks, and a full disk by dropping
---- their results. So their output passes through here, and they are asked to save and stop.
+--- mpirun would answer a signal by killing the ranks, so they are asked to save and stop instead.
 ---@return rille.Failure ending
 local function supervise(launch, can_save)
-  local process = require("rille.process")
-  local job <close> = process.start(launch.arguments,
-    { environment = launch.environment, grace = GRACE_SECONDS, max_output = math.maxinteger })
   system.catch_signals(true)
   local is_stopping = false
-  repeat
-    process.wait_any({ job }, SIGNAL_CHECK_SECONDS, true)
-    local has_ended = job:poll()
-    io.stderr:write(job:read("stderr"))
-    io.stdout:write(job:read())
-    local is_in_vain = not system.flush_output() and not can_save
+  local code = require("rille.ranks.mpirun").run(launch, false, function(job)
+    local is_in_vain = not (can_save or system.flush_output())
     if not is_stopping and (system.pending_signal() or is_in_vain) then
       is_stopping = true
       job:kill(can_save and "USR1" or "TERM")
     end
-  until has_ended
-  local ending = job.code <= 2 and errors.new(job.code, "")
-    or errors.new(1, ("mpirun ended with status %d"):format(job.code))
-  ending.is_interruption = system.pending_signal() ~= nil and job.code ~= 0
+  end)
+  local ending = code <= 2 and errors.new(code, "")
+    or errors.new(1, ("mpirun ended with status %d"):format(code))
+  ending.is_interruption = system.pending_signal() ~= nil and code ~= 0
   return ending
 end
 

@@ -1,3 +1,4 @@
+local cleanup = require("rille.cleanup")
 local contains = require("rille.tables").contains
 local errors = require("rille.errors")
 local format = require("rille.data.indexed.format")
@@ -47,6 +48,11 @@ function Writer.new(prefix, names)
   end
   local self = setmetatable({ count = 0, fields = {}, boundaries = numbers(), drafts = {} }, Writer)
   self.boundaries[1] = 0
+  local _ <close> = cleanup(function(problem)
+    if problem then
+      self:__close()
+    end
+  end)
   for number, name in ipairs(names) do
     local stem = format.stem(prefix, name)
     self.fields[number] = { name = name, lengths = numbers(), data = self:draft(stem .. ".bin"),
