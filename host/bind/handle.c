@@ -44,6 +44,7 @@ static int handle_index(lua_State *L) {
   if (lua_rawget(L, lua_upvalueindex(1)) != LUA_TNIL || push_property(L, lua_tostring(L, 2))) {
     return 1;
   }
+  luaL_checktype(L, 1, LUA_TUSERDATA);
   if (lua_getiuservalue(L, 1, 1) == LUA_TTABLE) {
     lua_pushvalue(L, 2);
     lua_rawget(L, -2);
@@ -52,6 +53,8 @@ static int handle_index(lua_State *L) {
 }
 
 static int handle_new_index(lua_State *L) {
+  luaL_checkudata(L, 1, RILLE_TENSOR_TYPE);
+  lua_settop(L, 3);
   if (lua_type(L, 2) != LUA_TSTRING) {
     return delegate(L, "assign");
   }

@@ -23,7 +23,8 @@ rille_handle *rille_push_handle(lua_State *L);
 /** The tensor at `index`, which is neither freed nor something else; or else raises. */
 rille_tensor *rille_check_tensor(lua_State *L, int index);
 
-/** Has the evicted tensors among some arguments refilled. It runs Lua code, so call it first. */
+/** Has the evicted tensors among some arguments refilled. It runs Lua code, so call it first; and
+ *  since that code may call back a hundred deep, keep large buffers out of the caller's frame. */
 void rille_recall(lua_State *L, int first, int last);
 
 /** Takes a tensor from its scope, and leaves it to the collector. */

@@ -35,7 +35,8 @@ static int image_read(lua_State *L) {
   const int64_t count = pixels.height * pixels.row_step;
   pixels.first = lua_newuserdatauv(L, (size_t)count, 0);
   rille_recall(L, 3, 3);
-  out = check_pixels(L, 3); /* a finaliser may have freed it meanwhile */
+  out = check_pixels(L, 3); /* a finaliser may have freed or exchanged it meanwhile */
+  luaL_argcheck(L, rille_elements(out) == count, 3, "its size changed");
   rille_error err;
   if (rille_image_read(file, size, (int)orientation, pixels, &err) != RILLE_OK ||
       rille_tensor_upload(out, 0, count, pixels.first, &err) != RILLE_OK) {

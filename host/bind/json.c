@@ -27,8 +27,9 @@ static bool push_array(lua_State *L, json_t *array, int depth) {
   return true;
 }
 
-/* Objects with the same keys share a metatable. No key holds a NUL, so that ends each. */
-static void push_shape(lua_State *L, json_t *object) {
+/* Objects with the same keys share a metatable. No key holds a NUL, so that ends each. Its
+ * buffer must stay out of the frames that recur. */
+static __attribute__((noinline)) void push_shape(lua_State *L, json_t *object) {
   luaL_Buffer keys;
   luaL_buffinit(L, &keys);
   for (void *at = json_object_iter(object); at != NULL; at = json_object_iter_next(object, at)) {

@@ -27,7 +27,9 @@ static void store(const numbers *list, size_t index, uint64_t value) {
 
 /* Moves the list, which is the first argument, to new room. */
 static void lay_out(lua_State *L, numbers *list, size_t capacity, size_t width) {
-  const numbers moved = {lua_newuserdatauv(L, capacity * width, 0), list->count, capacity, width};
+  uint8_t *bytes = lua_newuserdatauv(L, capacity * width, 0);
+  luaL_argcheck(L, list->count < capacity && list->width <= width, 1, "a finaliser changed it");
+  const numbers moved = {bytes, list->count, capacity, width};
   for (size_t i = 0; i < list->count; i++) {
     store(&moved, i, load(list->bytes + i * list->width, list->width));
   }

@@ -44,10 +44,7 @@ static void set_integer(lua_State *L, const char *name, int64_t value) {
   lua_setfield(L, -2, name);
 }
 
-static int summarise(lua_State *L) {
-  rille_recall(L, 1, 1);
-  const rille_tensor *tensor = rille_check_tensor(L, 1);
-  luaL_argcheck(L, rille_is_dense(tensor), 1, "the tensor must be contiguous");
+static __attribute__((noinline)) summary summary_of(lua_State *L, const rille_tensor *tensor) {
   const size_t size = rille_dtype_size(tensor->dtype);
   const int64_t elements = rille_elements(tensor);
   summary total = {.min = INFINITY, .max = -INFINITY};
@@ -65,6 +62,15 @@ static int summarise(lua_State *L) {
     rille_read_floats(run, values);
     add_values(&total, values, run.count);
   }
+  return total;
+}
+
+static int summarise(lua_State *L) {
+  rille_recall(L, 1, 1);
+  const rille_tensor *tensor = rille_check_tensor(L, 1);
+  luaL_argcheck(L, rille_is_dense(tensor), 1, "the tensor must be contiguous");
+  const int64_t elements = rille_elements(tensor);
+  const summary total = summary_of(L, tensor);
   lua_createtable(L, 0, 7);
   set_integer(L, "digest", (int64_t)total.digest);
   set_integer(L, "nans", total.nans);

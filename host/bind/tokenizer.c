@@ -52,7 +52,10 @@ static int load(lua_State *L) {
   }
   luaL_Buffer rest;
   size = json_dumpb(owner->document, NULL, 0, JSON_COMPACT);
-  json_dumpb(owner->document, luaL_buffinitsize(L, &rest, size), size, JSON_COMPACT);
+  char *room = luaL_buffinitsize(L, &rest, size);
+  if (size == 0 || json_dumpb(owner->document, room, size, JSON_COMPACT) != size) {
+    return luaL_error(L, "out of memory");
+  }
   json_decref(owner->document);
   owner->document = NULL;
   luaL_pushresultsize(&rest, size);

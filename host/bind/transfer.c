@@ -104,29 +104,34 @@ static int get_list(lua_State *L) {
   return 1;
 }
 
+/* Tells whether all of it was read or written. */
+static __attribute__((noinline)) bool move_with_file(lua_State *L, const rille_tensor *tensor,
+                                                     FILE *file, bool reads) {
+  const size_t size = rille_dtype_size(tensor->dtype);
+  const int64_t total = rille_elements(tensor);
+  if (tensor->storage->device == rille_device_by_id(0) && tensor->storage->block != NULL) {
+    tensor->storage->version += reads;
+    return (reads ? fread(rille_data(tensor), size, (size_t)total, file)
+                  : fwrite(rille_data(tensor), size, (size_t)total, file)) == (size_t)total;
+  }
+  const int64_t batch = BUFFER_BYTES / (int64_t)size;
+  bool whole = true;
+  for (int64_t first = 0; first < total && whole; first += batch) {
+    char buffer[BUFFER_BYTES];
+    const size_t count = (size_t)rille_min(batch, total - first);
+    whole = !reads || fread(buffer, size, count, file) == count;
+    move(L, tensor, first, whole ? (int64_t)count : 0, buffer, reads);
+    whole = whole && (reads || fwrite(buffer, size, count, file) == count);
+  }
+  return whole;
+}
+
 /* Gives true, or as Lua's own file functions do, nil and the cause. */
 static int transfer_file(lua_State *L, bool reads) {
   const luaL_Stream *stream = luaL_checkudata(L, 2, LUA_FILEHANDLE);
   rille_tensor *tensor = push_pinned(L, 1);
   luaL_argcheck(L, stream->closef != NULL, 2, "the file is closed");
-  const size_t size = rille_dtype_size(tensor->dtype);
-  const int64_t total = rille_elements(tensor);
-  const int64_t batch = BUFFER_BYTES / (int64_t)size;
-  const bool is_direct =
-      tensor->storage->device == rille_device_by_id(0) && tensor->storage->block != NULL;
-  bool whole = true;
-  if (is_direct) {
-    tensor->storage->version += reads;
-    whole = (reads ? fread(rille_data(tensor), size, (size_t)total, stream->f)
-                   : fwrite(rille_data(tensor), size, (size_t)total, stream->f)) == (size_t)total;
-  }
-  for (int64_t first = 0; !is_direct && first < total && whole; first += batch) {
-    char buffer[BUFFER_BYTES];
-    const size_t count = (size_t)rille_min(batch, total - first);
-    whole = !reads || fread(buffer, size, count, stream->f) == count;
-    move(L, tensor, first, whole ? (int64_t)count : 0, buffer, reads);
-    whole = whole && (reads || fwrite(buffer, size, count, stream->f) == count);
-  }
+  const bool whole = move_with_file(L, tensor, stream->f, reads);
   const int cause = errno;
   rille_tensor_release(tensor);
   if (whole) {

@@ -9,6 +9,7 @@ typedef struct reader {
   yaml_parser_t parser;
   yaml_event_t event; /* owned here, since pushing its strings may raise */
   bool is_open;
+  bool is_busy; /* so that a finaliser cannot replace the event while it is described */
 } reader;
 
 static int close_reader(lua_State *L) {
@@ -79,14 +80,16 @@ static void describe_event(lua_State *L, const yaml_event_t *event) {
 
 static int next_event(lua_State *L) {
   reader *from = luaL_checkudata(L, lua_upvalueindex(1), reader_type);
-  luaL_argcheck(L, from->is_open, 1, "the reader is closed");
   lua_newtable(L);
+  luaL_argcheck(L, from->is_open && !from->is_busy, 1, "the reader is closed, or in use");
+  from->is_busy = true;
   yaml_event_delete(&from->event);
   if (yaml_parser_parse(&from->parser, &from->event)) {
     describe_event(L, &from->event);
   } else {
     describe_problem(L, &from->parser);
   }
+  from->is_busy = false;
   return 1;
 }
 

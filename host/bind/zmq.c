@@ -2,6 +2,7 @@
 #include "bind/modules.h"
 #include "io/sockets.h"
 #include <stdbool.h>
+#include <string.h>
 
 static const char socket_type[] = "rille.Socket";
 
@@ -9,6 +10,7 @@ enum { KEY_BYTES = 32, KEY_TEXT_BYTES = 41, MAX_WAITED = 8, MAX_ADDRESS = 256 };
 
 typedef struct endpoint {
   void *socket;
+  bool is_router;
   zmq_msg_t frame; /* here, so that an error while it is copied cannot leak it */
 } endpoint;
 
@@ -35,7 +37,7 @@ static int open_socket(lua_State *L) {
   static const int types[] = {ZMQ_PAIR, ZMQ_DEALER, ZMQ_ROUTER, ZMQ_REP};
   const int type = types[luaL_checkoption(L, 1, NULL, names)];
   endpoint *self = lua_newuserdatauv(L, sizeof *self, 0);
-  self->socket = NULL;
+  *self = (endpoint){.is_router = type == ZMQ_ROUTER};
   luaL_setmetatable(L, socket_type);
   rille_error err;
   if (rille_zmq_open(type, &self->socket, &err) != RILLE_OK) {
@@ -56,7 +58,8 @@ static int socket_set(lua_State *L) {
   const endpoint *self = check_open(L, 1);
   const int option = options[luaL_checkoption(L, 2, NULL, names)];
   const bool is_text = lua_type(L, 3) == LUA_TSTRING;
-  const int number = is_text ? 0 : (int)luaL_checkinteger(L, 3);
+  luaL_argexpected(L, !lua_isnoneornil(L, 3), 3, "number or string");
+  const int number = is_text ? 0 : rille_optional_int(L, 3);
   size_t size = sizeof number;
   const void *value = is_text ? (const void *)lua_tolstring(L, 3, &size) : &number;
   if (rille_zmq.set(self->socket, option, value, size) != 0) {
@@ -84,8 +87,12 @@ static int socket_bind(lua_State *L) {
 }
 
 static int socket_connect(lua_State *L) {
+  const char *address = luaL_checkstring(L, 2);
   const endpoint *self = check_open(L, 1);
-  return push_outcome(L, rille_zmq.connect(self->socket, luaL_checkstring(L, 2)));
+  /* libzmq can abort when that address is bound later. */
+  luaL_argcheck(L, !self->is_router || strncmp(address, "inproc:", 7) != 0, 2,
+                "within a process, a router must be the one that binds");
+  return push_outcome(L, rille_zmq.connect(self->socket, address));
 }
 
 static int socket_monitor(lua_State *L) {
@@ -119,9 +126,11 @@ static int socket_receive(lua_State *L) {
     if (rille_zmq.receive_frame(&self->frame, self->socket, ZMQ_DONTWAIT) >= 0) {
       if (count == 0) {
         lua_newtable(L);
+        check_open(L, 1); /* a finaliser may run at each allocation */
       }
       lua_pushlstring(L, rille_zmq.frame_bytes(&self->frame), rille_zmq.frame_size(&self->frame));
       lua_rawseti(L, -2, ++count);
+      check_open(L, 1);
     } else if (errno != EINTR) {
       luaL_pushfail(L);
       break;

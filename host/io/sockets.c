@@ -1,5 +1,6 @@
 #include "io/sockets.h"
 
+#include "core/platform.h"
 #include "io/library.h"
 #include <pthread.h>
 #include <stdbool.h>
@@ -45,10 +46,21 @@ rille_status rille_zmq_load(rille_error *err) {
   return status;
 }
 
+/* libzmq aborts if it gets no memory for its threads, so this looks for the room first. */
+static void *new_context(void) {
+  const size_t needed = (size_t)32 << 20U;
+  void *room = rille_map_memory(needed);
+  if (room == NULL) {
+    return NULL;
+  }
+  rille_unmap_memory(room, needed);
+  return rille_zmq.new_context();
+}
+
 rille_status rille_zmq_open(int type, void **socket, rille_error *err) {
   RILLE_TRY(rille_zmq_load(err));
   pthread_mutex_lock(&lock);
-  context = context != NULL ? context : rille_zmq.new_context();
+  context = context != NULL ? context : new_context();
   *socket = context != NULL ? rille_zmq.socket(context, type) : NULL;
   const int cause = errno;
   socket_count += *socket != NULL;

@@ -167,6 +167,9 @@ static rille_status pattern_failure(int code, rille_error *err) {
         "its split patterns need more than the %d steps allowed for each byte of text",
         RILLE_SPLIT_STEPS_A_BYTE);
   }
+  if (code == PCRE2_ERROR_HEAP_FAILED || code == PCRE2_ERROR_NOMEMORY) {
+    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory");
+  }
   PCRE2_UCHAR cause[160];
   pcre2_get_error_message(code, cause, sizeof cause);
   return RILLE_FAIL(err, RILLE_ERR_FORMAT, "split pattern: %s", (const char *)cause);

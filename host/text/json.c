@@ -1,6 +1,6 @@
 #include "text/json.h"
 
-#include <errno.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +9,22 @@ enum {
   FLAGS = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
   INT64_DIGITS = 19,
 };
+
+/* jansson's lexer drops a byte for which it gets no room, and goes on. If it then got memory again,
+ * it would give a wrong value or read past its buffer. So one refusal ends a parse's supply. */
+static _Thread_local enum { IDLE, PARSING, STARVED } supply;
+
+static void *allocate(size_t bytes) {
+  void *memory = supply == STARVED ? NULL : malloc(bytes);
+  if (memory == NULL && supply == PARSING) {
+    supply = STARVED;
+  }
+  return memory;
+}
+
+static void set_allocator(void) {
+  json_set_alloc_funcs(allocate, free);
+}
 
 static bool is_number_part(char c) {
   return (c >= '0' && c <= '9') || c == '-' || c == '+' || c == '.' || c == 'e' || c == 'E';
@@ -44,7 +60,7 @@ static size_t token_end(const char *text, size_t size, size_t at) {
 /* jansson refuses integers beyond 64 bits, yet transformers writes 10^30 in full for "no length
  * limit". This parses a copy in which each has ".0" appended. */
 static json_t *parse_with_huge_integers(const char *text, size_t size, json_error_t *problem) {
-  char *copy = malloc(size + 2 * (size / INT64_DIGITS) + 1);
+  char *copy = allocate(size + 2 * (size / INT64_DIGITS) + 1);
   if (copy == NULL) {
     return NULL;
   }
@@ -69,16 +85,22 @@ rille_status rille_json_parse(const char *text, size_t size, json_t **out, rille
     size -= 3;
   }
   json_error_t problem;
-  errno = 0;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, set_allocator);
+  supply = PARSING;
   *out = json_loadb(text, size, FLAGS, &problem);
   if (*out == NULL && json_error_code(&problem) == json_error_numeric_overflow) {
     *out = parse_with_huge_integers(text, size, &problem);
   }
+  const bool is_starved = supply == STARVED;
+  supply = IDLE;
+  if (is_starved) {
+    json_decref(*out);
+    *out = NULL;
+    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory for %zu bytes of JSON", size);
+  }
   if (*out != NULL) {
     return RILLE_OK;
-  }
-  if (errno == ENOMEM) { /* which jansson leaves unsaid, or takes for a fault of the text */
-    return RILLE_FAIL(err, RILLE_ERR_MEMORY, "out of memory for %zu bytes of JSON", size);
   }
   if (memchr(text, '\n', size) == NULL) {
     return RILLE_FAIL(err, RILLE_ERR_FORMAT, "invalid JSON at column %d: %s", problem.column,

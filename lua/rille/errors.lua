@@ -43,6 +43,39 @@ function M.is_failure(value)
   return getmetatable(value) == Failure
 end
 
+--- How the host, Lua, the C library and the loader each end a message when refused memory.
+local REFUSALS = { "out of memory[%w ]*$", "not enough memory$", "Cannot allocate memory$",
+  "failed to map segment from shared object$" }
+
+--- Tells whether an error's cause is that the process was refused memory.
+---@param problem any
+---@return boolean
+function M.lacks_memory(problem)
+  local message = M.is_failure(problem) and problem.message or problem
+  for _, refusal in ipairs(type(message) == "string" and REFUSALS or {}) do
+    if message:find(refusal) then
+      return true
+    end
+  end
+  return false
+end
+
+local function unless_starved(ok, ...)
+  if not ok and M.lacks_memory((...)) then
+    error((...), 0)
+  end
+  return ok, ...
+end
+
+--- As `pcall`, for finding out whether input is sound. A lack of memory says nothing of that, and
+--- is raised again.
+---@param action function
+---@param ... any
+---@return boolean ok, any ...
+function M.try(action, ...)
+  return unless_starved(pcall(action, ...))
+end
+
 --- Lets `--debug` look at an error. Message handlers call it, while the stack is still whole.
 ---@param problem rille.Failure|string A string is to be raised again, within a failure's message.
 function M.observe(problem)

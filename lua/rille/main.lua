@@ -79,12 +79,18 @@ local function dispatch(arguments)
   end
 end
 
+--- Puts a lack of memory first, since the file or module that was being read is not at fault.
+local function wording_of(message)
+  local is_unsaid = errors.lacks_memory(message) and not message:find("out of memory[%w ]*$")
+  return is_unsaid and ("out of memory (%s)"):format(message:gsub("\n\t", " ")) or message
+end
+
 local function report(failure)
   if failure.message ~= "" then
     local terminal = require("rille.terminal")
     local traceback = os.getenv("RILLE_TRACEBACK") == "1" and failure.traceback or ""
     terminal.status("")
-    terminal.note("rille: " .. failure.message .. traceback)
+    terminal.note("rille: " .. wording_of(failure.message) .. traceback)
   end
 end
 

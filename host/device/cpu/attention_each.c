@@ -103,7 +103,7 @@ rille_status rille_cpu_attention_each(const rille_call *call) {
   const int64_t keys = args->k.shape[1];
   const int64_t widths = args->q.shape[3] + args->v.shape[3];
   attention job = {.args = args, .heads = args->q.shape[0] * args->q.shape[2]};
-  if (job.heads == 0) {
+  if (rille_elements(&args->q) + rille_elements(&args->k) + rille_elements(&args->v) == 0) {
     return RILLE_OK;
   }
   /* In double first, since only the sizes of tensors are known not to overflow. */

@@ -10,6 +10,10 @@ local Thread = {} -- luacheck: no unused
 --- Waits for the thread to end, as the collector also does.
 function Thread:join() end
 
+--- Whether its module has returned or failed.
+---@return boolean
+function Thread:has_ended() end
+
 --- Starts a thread that calls `require(module)({ argument })`.
 ---@param home string The folder that holds lua/.
 ---@param module string

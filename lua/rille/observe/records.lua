@@ -68,7 +68,7 @@ function Records:next()
     offset, line = self.offset, self:next_line()
     line = line and offset == 0 and line:gsub("^\u{FEFF}", "") or line
   until line == nil or line:find("%S")
-  if line == nil or line:sub(-1) ~= "\n" and not pcall(json.decode, line) then
+  if line == nil or line:sub(-1) ~= "\n" and not errors.try(json.decode, line) then
     return nil
   end
   local place = self.path .. (self.line and ":" .. self.line or ", the line at byte " .. offset)

@@ -40,7 +40,7 @@ end
 ---@param key? string To be kept out of the problem.
 ---@return string? problem
 function M.accept(job, text, key)
-  local ok, value = pcall(json.decode, text)
+  local ok, value = errors.try(json.decode, text)
   if not ok or assign(job.sample, value) then
     return "the reply is not JSON with a number, null or an object of numbers: "
       .. http.excerpt(text, key)

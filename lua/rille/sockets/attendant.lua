@@ -10,7 +10,7 @@ local thread = require("rille.host.thread")
 local Attendant = {}
 Attendant.__index = Attendant
 
-local ANSWER_SECONDS = 60
+local ANSWER_SECONDS, LOOK_SECONDS = 60, 0.125
 
 --- Starts a module in a thread.
 ---@param module string
@@ -44,8 +44,15 @@ end
 --- Waits for the thread's next `reply`, and gives or raises it.
 ---@return string
 function Attendant:answer()
-  local answer = sockets.await(self.link, ANSWER_SECONDS)
-    or { "failed", "the thread that serves the sockets did not start" }
+  local answer
+  for _ = 1, ANSWER_SECONDS / LOOK_SECONDS do
+    local has_ended = self.thread:has_ended() -- as it does when it gets no memory
+    answer = sockets.await(self.link, LOOK_SECONDS)
+    if answer or has_ended then
+      break
+    end
+  end
+  answer = answer or { "failed", "the thread that serves the sockets did not start" }
   if answer[1] ~= "done" then
     errors.fail("%s", answer[2])
   end

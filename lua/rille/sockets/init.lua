@@ -65,7 +65,7 @@ end
 function M.await(socket, seconds)
   local deadline, message = system.now() + seconds, socket:receive()
   while not message and system.now() < deadline do
-    zmq.wait(1, socket)
+    zmq.wait(math.min(seconds, 1), socket)
     message = socket:receive()
   end
   return message

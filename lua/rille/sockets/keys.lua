@@ -46,7 +46,7 @@ end
 ---@param path string
 ---@return string public, string secret
 function M.read_pair(path)
-  local ok, pair = pcall(json.decode, fs.read(path))
+  local ok, pair = errors.try(json.decode, fs.read(path))
   pair = ok and json.is_object(pair) and pair.format == FORMAT and pair or {}
   local public, secret = M.decode(pair.public), M.decode(pair.secret)
   if not (public and secret) then

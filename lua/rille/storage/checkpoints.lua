@@ -155,7 +155,7 @@ end
 ---@param path string
 ---@return rille.Checkpoint
 function M.read(path)
-  local ok, result = pcall(read_checked, path)
+  local ok, result = errors.try(read_checked, path)
   if not ok then
     errors.fail("cannot resume from %s: %s; move it away to resume from the checkpoint before it",
       path, result)

@@ -1,4 +1,5 @@
 --- Finds the tool calls in a reply: `<tool_call>{"name": ..., "arguments": {...}}</tool_call>`.
+local errors = require("rille.errors")
 local json = require("rille.json")
 
 local OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -17,7 +18,7 @@ return function(text, most)
     if not last then
       break
     end
-    local ok, call = pcall(json.decode, text:sub(first + #OPEN, last - 1))
+    local ok, call = errors.try(json.decode, text:sub(first + #OPEN, last - 1))
     if ok and json.is_object(call) and type(call.name) == "string"
       and json.is_object(call.arguments) then
       calls[#calls + 1] = { name = call.name, arguments = call.arguments }
