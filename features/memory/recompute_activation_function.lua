@@ -1,11 +1,7 @@
 -- The matmul after a feed-forward block's activation needs its output, for the weight's gradient.
 -- That output is dropped, and made again from the activation's inputs just before it is needed.
 local OPS = { "swiglu", "geglu", "gelu", "sigmoid", "tanh", "erf" }
-
-local function covers(place, config)
-  local after = place - (config.recomputed_layers or 0)
-  return after > 0 and after <= (config.recompute_activation_function_num_layers or after)
-end
+local COUNT = "recompute_activation_function_num_layers"
 
 return rille.feature({
   name = "recompute-activation-function",
@@ -21,13 +17,12 @@ return rille.feature({
   },
   costs = {
     layer = function(kept, place, config)
-      kept.activated = covers(place, config) and 0 or kept.activated
+      if require("rille.memory.layers").is_counted(place, config, COUNT) then
+        kept.activated = 0
+      end
     end,
   },
   patch = function(hooks, config)
-    require("rille.memory.layers").check_count(hooks, config,
-      "recompute_activation_function_num_layers")
-    require("rille.memory.rebuild").patch(hooks, { ops = OPS, follows = true,
-      covers = function(place) return covers(place, config) end })
+    require("rille.memory.rebuild").patch_counted(hooks, OPS, config, COUNT)
   end,
 })

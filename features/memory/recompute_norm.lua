@@ -1,11 +1,7 @@
 -- The matmuls after a norm need its output, for their weights' gradients. That output is dropped,
 -- and made again from the norm's input just before it is needed.
 local OPS = { "rms_norm", "rsqrt" }
-
-local function covers(place, config)
-  local after = place - (config.recomputed_layers or 0)
-  return after > 0 and after <= (config.recompute_norm_num_layers or after)
-end
+local COUNT = "recompute_norm_num_layers"
 
 return rille.feature({
   name = "recompute-norm",
@@ -20,12 +16,12 @@ return rille.feature({
   },
   costs = {
     layer = function(kept, place, config)
-      kept.norms = covers(place, config) and 0 or kept.norms
+      if require("rille.memory.layers").is_counted(place, config, COUNT) then
+        kept.norms = 0
+      end
     end,
   },
   patch = function(hooks, config)
-    require("rille.memory.layers").check_count(hooks, config, "recompute_norm_num_layers")
-    require("rille.memory.rebuild").patch(hooks, { ops = OPS, follows = true,
-      covers = function(place) return covers(place, config) end })
+    require("rille.memory.rebuild").patch_counted(hooks, OPS, config, COUNT)
   end,
 })

@@ -23,4 +23,22 @@ function M.check_count(hooks, config, option)
   end, { keeps_tensors = false })
 end
 
+--- How many of a rank's first layers are computed again whole. A feature that does so sets
+--- `config.recomputed_layers`.
+---@param config table
+---@return integer
+function M.recomputed(config)
+  return config.recomputed_layers or 0
+end
+
+--- Tells whether a rank's layer is among those that an option counts, after the recomputed ones.
+---@param place integer
+---@param config table
+---@param option string Without a value, it counts them all.
+---@return boolean
+function M.is_counted(place, config, option)
+  local after = place - M.recomputed(config)
+  return after > 0 and after <= (config[option] or after)
+end
+
 return M

@@ -1,6 +1,7 @@
 local cleanup = require("rille.cleanup")
 local eviction = require("rille.host.eviction")
 local host = require("rille.host.tensor")
+local layer_counts = require("rille.memory.layers")
 local mode = require("rille.autograd.mode")
 local saving = require("rille.autograd.saving")
 local scope = require("rille.host.scope")
@@ -122,17 +123,25 @@ local FOLLOWING = {
 
 local LEAN = { keeps_tensors = false, replayable = true }
 
+--- Which results are dropped. A layer's place is among those that follow each other on a rank.
+---@class rille.Dropping
+---@field ops string[]
+---@field follows? boolean Takes in the products and shifts of those results.
+---@field skipped? integer So many first layers are left alone.
+---@field count? integer Only so many layers after those are chosen.
+---@field covers? fun(place: integer): boolean Chooses among them, at each pass.
+
 --- Patches so that some layers keep no result of some ops.
 ---@param hooks rille.Patcher
----@param how { ops: string[], follows?: boolean, covers?: fun(place: integer): boolean } `follows`
---- takes in the products and shifts of those results. `covers` chooses among the layers that follow
---- each other on a rank; by default, all are chosen.
+---@param how rille.Dropping
 function M.patch(hooks, how)
   local is_chosen, results = setmetatable({}, { __mode = "k" }), nil
 
   hooks:wrap("model.layers", function(inner, layers, ...)
     for place, layer in ipairs(layers) do
-      is_chosen[layer] = not how.covers or how.covers(place)
+      local after = place - (how.skipped or 0)
+      is_chosen[layer] = after > 0 and after <= (how.count or after)
+        and (not how.covers or how.covers(place))
     end
     return inner(layers, ...)
   end, LEAN)
@@ -169,6 +178,17 @@ function M.patch(hooks, how)
     watch("mul", FOLLOWING.mul)
     watch("add", FOLLOWING.add)
   end
+end
+
+--- The same for the layers that an option counts, with the products and shifts of those results.
+---@param hooks rille.Patcher
+---@param ops string[]
+---@param config table
+---@param option string
+function M.patch_counted(hooks, ops, config, option)
+  layer_counts.check_count(hooks, config, option)
+  M.patch(hooks, { ops = ops, follows = true,
+    covers = function(place) return layer_counts.is_counted(place, config, option) end })
 end
 
 return M
