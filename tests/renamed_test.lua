@@ -11,4 +11,23 @@ function T.test_an_old_name_gives_the_very_module_that_the_new_one_gives()
   lu.assertIsFunction(require("rille.parallel.fp8").encode)
 end
 
+function T.test_a_function_that_has_moved_is_still_in_its_old_module()
+  local inputs, rl_hooks = require("rille.rl.inputs"), require("rille.rl.hooks")
+  local data_hooks, train_hooks = require("rille.data.hooks"), require("rille.train.hooks")
+  for i, pair in ipairs({
+    { inputs.model, require("rille.inputs").model },
+    { inputs.reward, require("rille.rewards").for_command },
+    { inputs.reward_options, require("rille.rewards.options").group },
+    { rl_hooks.rows, data_hooks.rows }, { rl_hooks.prompt, data_hooks.prompt },
+    { rl_hooks.reduce, train_hooks.reduce }, { rl_hooks.update, train_hooks.update },
+    { require("rille.rl.update").optimizer, require("rille.train").optimizer },
+    { require("rille.rl.checks").is_replaced, require("rille.train.checks").is_replaced },
+    { require("rille.data.contains"), require("rille.tables").contains },
+    { require("rille.run").poll, (require("rille.poll")) },
+  }) do
+    lu.assertTrue(pair[1] ~= nil and pair[1] == pair[2], "pair " .. i)
+  end
+  lu.assertEquals(require("rille.observe.machine").gibibytes(3 << 29), "1.5 GiB")
+end
+
 return T

@@ -16,7 +16,6 @@ return {
   ["rille.parallel.moves"] = "rille.ranks.moves",
   ["rille.parallel.parcels"] = "rille.ranks.parcels",
   ["rille.parallel.shares"] = "rille.ranks.shares",
-  ["rille.rl.inputs"] = "rille.inputs",
   ["rille.rl.origin"] = "rille.train.origin",
   ["rille.rl.prompts"] = "rille.inputs.prompts",
   ["rille.rl.tokens"] = "rille.train.tokens",

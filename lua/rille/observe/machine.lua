@@ -59,4 +59,11 @@ function M.size(bytes)
   return ("%.3g %s"):format(bytes / 1024 ^ power, ({ "B", "KiB", "MiB", "GiB", "TiB" })[power + 1])
 end
 
+--- Writes a size in GiB, to one decimal. Scripts may call it; rille itself uses `size`.
+---@param bytes number
+---@return string
+function M.gibibytes(bytes)
+  return ("%.1f GiB"):format(bytes / 2 ^ 30)
+end
+
 return M

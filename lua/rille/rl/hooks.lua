@@ -306,4 +306,8 @@ M.evaluate = hooks.declare("rl.evaluate",
     return groups
   end)
 
+-- Scripts reach every hook of a step through this module.
+M.rows, M.prompt = data_hooks.rows, data_hooks.prompt
+M.reduce, M.update = train_hooks.reduce, train_hooks.update
+
 return M

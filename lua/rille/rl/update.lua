@@ -30,6 +30,9 @@ M.options = tables.append(tables.merged(train.options), {
       mindspeed = "rl_config.shuffle_mini_batch" } },
 }) --[[@as rille.OptionGroup]]
 
+--- For scripts, beside the options that it reads.
+M.optimizer = train.optimizer
+
 --- What one optimiser step learns from.
 ---@class rille.Update
 ---@field samples rille.Sample[] All whose tokens count.

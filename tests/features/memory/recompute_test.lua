@@ -53,6 +53,20 @@ function T.test_a_norm_saves_one_tensor_each_in_the_layers_after_those_recompute
     2 * HIDDEN)
 end
 
+function T.test_a_feature_may_choose_the_layers_by_number()
+  local skipped = require("rille.memory.layers").recomputed({})
+  for _, case in ipairs({ { count = 1, saves = 1 }, { skipped = skipped + 1, saves = 1 },
+    { skipped = 2, count = 1, saves = 0 } }) do
+    saved_by({}) -- measures the usual before the patch
+    rille.hooks.apply("own", function(hooks)
+      require("rille.memory.rebuild").patch(hooks,
+        { ops = { "swiglu" }, skipped = case.skipped, count = case.count })
+    end)
+    local _ <close> = require("rille.cleanup")(function() rille.hooks.undo("own") end)
+    lu.assertEquals(saved_by({}), case.saves * INNER)
+  end
+end
+
 function T.test_a_norm_has_nothing_to_drop_where_all_layers_are_recomputed()
   require("tests.support").refuse({ "sft", "--model", "M", "--data", "D", "--dry-run",
     "--recompute", "--recompute-norm" }, 2, "give it --recompute-method block")
