@@ -4,6 +4,7 @@ local differences = require("rille.observe.differences")
 local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local plural = require("rille.plural")
 local run_files = require("rille.observe.run_files")
 local terminal = require("rille.terminal")
 
@@ -115,7 +116,8 @@ local logged = sample or metric
 local tensor, tensors = compare_dumps(logged and logged.step + 0.5 or last + 1)
 local first = tensor or logged
 
-say("A is %s, with %d steps; B is %s, with %d", runs[1].folder, ends[1], runs[2].folder, ends[2])
+say("A is %s, with %s; B is %s, with %d", runs[1].folder, plural(ends[1], "step"), runs[2].folder,
+  ends[2])
 for _, option in ipairs(run_files.options(runs)) do
   if option.differs then
     say("  option %s: %s | %s", option.name, table.unpack(option.values))
@@ -149,6 +151,6 @@ for _, name in ipairs(models) do
     error(errors.new(1, ""))
   end
 end
-say("they are equal in the metrics and samples of %d steps%s%s", last,
+say("they are equal in the metrics and samples of %s%s%s", plural(last, "step"),
   tensors > 0 and (", in %d dumped tensors"):format(tensors) or "",
   #models > 0 and ", and in the final weights" or "")

@@ -4,6 +4,7 @@ local Schema = require("rille.options.schema")
 local home = require("rille.home")
 local inputs = require("rille.inputs")
 local metrics = require("rille.rl.metrics")
+local plural = require("rille.plural")
 local rille = require("rille")
 local sampling = require("rille.rl.sampling")
 local settings = require("rille.options.settings")
@@ -67,8 +68,9 @@ local function print_result(run, before, after)
     print_row(run.dataset:prompt(before.groups[i].row), first_reply(before.groups[i]),
       first_reply(after.groups[i]))
   end
-  print(("\nHeld-out reward, over %d replies to %d questions: %.2f before, %.2f after")
-    :format(after.samples, #after.groups, before.reward, after.reward))
+  print(("\nHeld-out reward, over %s to %s: %.2f before, %.2f after")
+    :format(plural(after.samples, "reply", "replies"), plural(#after.groups, "question"),
+      before.reward, after.reward))
 end
 
 local function print_next_steps(run)

@@ -1,6 +1,7 @@
 -- Lists the devices that --device can name
 local device = require("rille.device")
 local machine = require("rille.observe.machine")
+local plural = require("rille.plural")
 
 rille.command({
   name = "devices",
@@ -15,7 +16,7 @@ for _, name in ipairs(names) do
     local total = machine.memory()
     facts[#facts + 1] = machine.processor()
     facts[#facts + 1] = device.instruction_set()
-    facts[#facts + 1] = ("%d threads"):format(device.threads())
+    facts[#facts + 1] = plural(device.threads(), "thread")
     facts[#facts + 1] = total and machine.size(total)
   else
     facts = { device.facts(name).model, machine.size(device.facts(name).memory) }

@@ -75,7 +75,7 @@ function T.test_each_fault_of_a_header_is_named()
     { "do not fit", entry("a", "U8", "[4]", "[4,0]") },
     { "overlaps", good .. "," .. entry("b", "U8", "[2]", "[2,4]") },
     { "leaves a gap", entry("a", "U8", "[3]", "[1,4]") },
-    { "1 bytes follow the last tensor", entry("a", "U8", "[3]", "[0,3]") },
+    { "1 byte follows the last tensor", entry("a", "U8", "[3]", "[0,3]") },
     { "cut off at 4 of 5 bytes", entry("a", "U8", "[5]", "[0,5]") },
     { "duplicate", good .. "," .. good },
     { "unknown dtype u8", entry("a", "u8", "[4]", "[0,4]") },

@@ -60,8 +60,9 @@ return rille.feature({
       local is_last = rounds >= (config.filter_rounds > 0 and config.filter_rounds or 1000)
       if #kept < wanted and is_last and not config.filter_allow_short then
         require("rille.errors").fail("step %d: only %d of %d groups have rewards that differ after "
-          .. "%d rounds, so the rows are too easy or too hard; raise --filter-rounds, or give "
-          .. "--filter-allow-short", hooks.run.step, #kept, wanted, rounds)
+          .. "%s, so the rows are too easy or too hard; raise --filter-rounds, or give "
+          .. "--filter-allow-short", hooks.run.step, #kept, wanted,
+          require("rille.plural")(rounds, "round"))
       end
       hooks.run:log("kept_groups", #kept)
       return kept, wants_more or #kept < wanted and not is_last

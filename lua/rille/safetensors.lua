@@ -4,6 +4,7 @@ local host = require("rille.host.tensor")
 local json = require("rille.json")
 local moves = require("rille.ranks.moves")
 local ops = require("rille.tensor.ops")
+local plural = require("rille.plural")
 local shapes = require("rille.tensor.shapes")
 local shares = require("rille.ranks.shares")
 local tensor = require("rille.tensor")
@@ -97,7 +98,8 @@ local function check_layout(path, entries, available)
     errors.fail("%s: the file is cut off at %d of %d bytes of data; download or copy it again",
       path, available, reached)
   elseif reached < available then
-    errors.fail("%s: %d bytes follow the last tensor", path, available - reached)
+    errors.fail("%s: %s the last tensor", path,
+      plural(available - reached, "byte follows", "bytes follow"))
   end
   return names
 end
@@ -119,7 +121,7 @@ local function read_header(path, handle)
   if lead == "version h" then
     errors.fail("%s: this is a Git LFS pointer, not the weights; run git lfs pull", path)
   elseif #lead < 9 then
-    errors.fail("%s: the file is cut off: it has only %d bytes", path, size)
+    errors.fail("%s: the file is cut off: it has only %s", path, plural(size, "byte"))
   end
   local length = string.unpack("<i8", lead)
   if lead:sub(9) ~= "{" or length < 2 or length > LONGEST_HEADER then

@@ -57,7 +57,7 @@ end
 function T.test_what_is_ambiguous_is_refused()
   for text, cause in pairs({
     ["prompt,answer\nOne, two,3\n"] = ":2: the row has 3 cells, but the header on line 1 has 2",
-    ["prompt,answer\nOne\ntwo,3\n"] = ":2: the row has 1 cells",
+    ["prompt,answer\nOne\ntwo,3\n"] = ":2: the row has 1 cell,",
     ['prompt,answer\na,1\n"b,2\nc,3\n'] = ":3: a quote opens a cell and is not closed",
     ['prompt,answer\n"a" b,1\n'] = ":2: text follows the quote that closes cell 1",
     ['"prompt,answer\na,1\n'] = ":1: a quote opens a cell",

@@ -82,7 +82,7 @@ function T.test_dropped_rows_leave_the_rest_their_places()
   lu.assertEquals(dataset:drop("they are odd", function(row) return row.n % 2 == 1 end), 2)
   lu.assertEquals({ #dataset, dataset:row(1).n, dataset:where(1):match(":%d+$") }, { 1, 2, ":2" })
   lu.assertEquals(dataset:fingerprint(), open('{"n": 2}'):fingerprint())
-  support.raises("all 1 rows are left out: too long", dataset.drop, dataset, "too long", tostring)
+  support.raises("its 1 row is left out: too long", dataset.drop, dataset, "too long", tostring)
 end
 
 function T.test_the_fingerprint_follows_the_rows_alone()

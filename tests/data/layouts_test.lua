@@ -73,7 +73,7 @@ function T.test_masks_hide_tokens_and_padding_is_cut_off()
   lu.assertEquals(ask("conversation", [[{"input_ids": [0, 5, 6, 7, 0],
     "attention_mask": [0, 1, 1, 1, 0], "completion_mask": [0, 0, 1, 1, 1]}]]),
     { ids = { 5, 6, 7 }, labels = { -100, 6, 7 } })
-  support.raises('"assistant_masks" has 1 entries for 2 tokens', ask, "conversation",
+  support.raises('"assistant_masks" has 1 entry for 2 tokens', ask, "conversation",
     '{"input_ids": [5, 6], "assistant_masks": [1]}')
   for _, lengths in ipairs({ "[1]", "[3, -1]" }) do
     support.raises('"seq_lengths" must be lengths above 0 that cover', ask, "conversation",

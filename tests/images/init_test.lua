@@ -58,7 +58,7 @@ function T.test_rows_whose_images_do_not_fit_are_refused()
   end
   refused(":1: the prompt has places for 2 images, but the row has 1",
     { prompt = "<image><image>", image = RGB })
-  refused("places for 1 images, but the row has 0", { prompt = user({ type = "image" }) })
+  refused("places for 1 image, but the row has 0", { prompt = user({ type = "image" }) })
   refused('a part of the type "video"', { prompt = user({ type = "video", video = "a.mp4" }) })
   refused(":1: the row has a video", { prompt = "<video>What?", videos = { "a.mp4" } })
   refused(":1: the prompt must be a list of token ids", { prompt_ids = 5, image = RGB })

@@ -134,7 +134,7 @@ function T.test_bad_routing_is_named()
   support.raises("token 0 chooses expert 4, but they are 0 to 3", dispatch, { 4 })
   support.raises("token 0 chooses expert 2 twice", dispatch, { 2, 2 })
   support.raises("multiple of 128 channels, not 8", dispatch, { 0 }, { fp8 = true })
-  support.raises("y must be a matrix of 1 rows, not [2, 8]", experts.combine, experts,
+  support.raises("y must be a matrix of 1 row, not [2, 8]", experts.combine, experts,
     rille.ones(2, 8), dispatch({ 0 }).handle)
   support.raises("the capacity must be at least 2, not 1", experts.dispatch_low_latency, experts,
     rille.ones(2, 8), rille.zeros(2, 1, "i64"), 1)

@@ -3,8 +3,8 @@ local support = require("tests.support")
 local T = {}
 
 function T.test_devices_lists_the_cpu_as_the_library_sees_it()
-  lu.assertStrMatches(support.succeed({ "devices" }), ("cpu  .*%s, %%d+ threads, [%%d.]+ %%uiB\n.*")
-    :format(rille.device.instruction_sets()[1]))
+  lu.assertStrMatches(support.succeed({ "devices" }),
+    ("cpu  .*%s, %%d+ threads?, [%%d.]+ %%uiB\n.*"):format(rille.device.instruction_sets()[1]))
 end
 
 function T.test_passes_here_and_shows_no_secret()

@@ -39,11 +39,11 @@ function T.test_ts_errors_name_the_line_and_cause()
   refuses(ts, { [""] = "is empty", ["@missing true\n"] = "no line @data", ["@data\n"] = "no cases",
     ["@data 1\n"] = ":1: @data takes no value", ["@missing yes\n"] = ":1: @missing must be true or",
     ["@classLabel true\n"] = "followed by the labels", ["@dimensions 0\n"] = "integer above 0",
-    ["@data\n1:2\n3\n"] = ":3: the case has 1 channels",
+    ["@data\n1:2\n3\n"] = ":3: the case has 1 channel,",
       ["@data\n1,x\n"] = ':2: "x" is not a number',
     ["@data\n0x10\n"] = "not a number", ["@data\n1e39\n"] = "fits f32",
     ["@data\n1,2,\n"] = "a comma has no value", ["@univariate true\n@data\n1:2\n"] = "@univariate",
-    ["@equalLength true\n@data\n1,2\n1\n"] = ":4: channel 1 has 1 values",
+    ["@equalLength true\n@data\n1,2\n1\n"] = ":4: channel 1 has 1 value,",
     ["@classLabel true a\n@data\n1,2\n"] = "no label", ["@data\n1\0"] = "not text in UTF-8",
     [stamped .. "(1,2:a\n"] = "not closed", [stamped .. "(1):a\n"] = "has no comma",
     [stamped .. "(1,2),:a\n"] = "ends with a comma", [stamped .. "(1,2):b\n"] = "not among",
@@ -56,7 +56,7 @@ function T.test_tsf_series_become_variables()
     header .. "T1:1996-03-18 00-00-00:1,2,3\r\nT2:1996-03-18 00-00-00:4,?,6\r\n"))
   lu.assertEquals({ found.names, shown(found.values) },
     { { "T1", "T2" }, { { 1, 4 }, { 2, -99 }, { 3, 6 } } })
-  refuses(tsf, { [header] = "no series", [header .. "T1:1,2\n"] = ":6: the series has 1 attributes",
+  refuses(tsf, { [header] = "no series", [header .. "T1:1,2\n"] = ":6: the series has 1 attribute,",
     [header .. "a:b:1,2\nc:d:1\n"] = "equally long", ["T1:1\n"] = "before the line @data" })
 end
 
@@ -105,7 +105,7 @@ function T.test_csv_that_could_be_misread_is_refused()
   refuses(csv, { [""] = "is empty", ["a,b\n"] = "no rows",
     ["1,2\n3,4\n"] = ":1: the values have no",
     ["2020-01-01,2\n2020-01-02,4\n"] = "no header", ["a,A\n1,2\n"] = "two columns",
-    ["a,b\n1,2\n1,5,2\n"] = ":3: the row has 3 cells", ["a,b\n1,2\n3\n"] = "has 1 cells",
+    ["a,b\n1,2\n1,5,2\n"] = ":3: the row has 3 cells", ["a,b\n1,2\n3\n"] = "has 1 cell,",
     ["a;b\n1,234;2\n"] = "may mark thousands", ["a;b\n1,5;2.500\n"] = "has a point",
     ["a,b\n1,2\n3,5%\n"] = ':3: "5%" in the column "b"', ["a\n1\n\n2\n"] = ":3: the row is empty",
     ["date,a\n2020-01-02,1\n2020-01-01,2\n"] = "oldest first",

@@ -2,6 +2,7 @@ local Cluster = require("rille.cluster")
 local Evidence = require("rille.cluster.evidence")
 local bandwidth = require("rille.cluster.bandwidth")
 local groups = require("rille.cluster.groups")
+local plural = require("rille.plural")
 local median = require("rille.tables").median
 local tasks = require("rille.cluster.tasks")
 
@@ -84,7 +85,7 @@ function NicCheck:each_rail(from, to, rows, check)
       check(start, { host = to, interface = far.interfaces[i], has_perftest = far.has_perftest })
     else
       rows[#rows + 1] = { check = "interfaces", from = from.name, to = to.name, verdict = "WARN",
-        detail = ("%d interfaces against %d"):format(#near.interfaces, #far.interfaces) }
+        detail = ("%s against %d"):format(plural(#near.interfaces, "interface"), #far.interfaces) }
       break
     end
   end

@@ -1,6 +1,7 @@
 local Evidence = require("rille.cluster.evidence")
 local json = require("rille.json")
 local output = require("rille.cluster.output")
+local plural = require("rille.plural")
 
 --- A search's rounds and findings, with hosts by name, for the terminal, JSON and the report.
 ---@class rille.cluster.verdict
@@ -138,7 +139,7 @@ end
 function M.headline(summary, host_count)
   local count = #summary.findings
   return ("%s, %s: %d of %d hosts are healthy"):format(summary.status,
-    count == 0 and "nothing found" or count == 1 and "1 finding" or count .. " findings",
+    count == 0 and "nothing found" or plural(count, "finding"),
     #summary.healthy, host_count)
 end
 

@@ -1,5 +1,6 @@
 local arguments = require("rille.comm.arguments")
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local raw_count = require("rille.host.comm").raw_count
 local tensors = require("rille.host.tensor")
 require("rille.tensor")
@@ -123,13 +124,15 @@ function M.cut(what, name, whole, counts, group)
   local rows, width = M.rows(whole)
   if counts == nil then
     if rows % group.size ~= 0 then
-      errors.fail("%s: %d rows do not divide among %d ranks; give %s", what, rows, group.size, name)
+      errors.fail("%s: %s not divide among %d ranks; give %s", what,
+        plural(rows, "row does", "rows do"), group.size, name)
     end
     return rows // group.size, rows // group.size * width
   end
   local elements, total = M.counts(what, name, counts, group.size, width)
   if total ~= rows then
-    errors.fail("%s: %s adds up to %d rows, but the input has %d", what, name, total, rows)
+    errors.fail("%s: %s adds up to %s, but the input has %d", what, name, plural(total, "row"),
+      rows)
   end
   return counts[group.rank + 1], 0, elements
 end
@@ -149,8 +152,8 @@ function M.join(what, part, counts, group)
   end
   local elements, total = M.counts(what, "counts", counts, group.size, width)
   if counts[group.rank + 1] ~= rows then
-    errors.fail("%s: counts gives rank %d %d rows, but it has %d", what, group.rank,
-      counts[group.rank + 1], rows)
+    errors.fail("%s: counts gives rank %d %s, but it has %d", what, group.rank,
+      plural(counts[group.rank + 1], "row"), rows)
   end
   return total, 0, elements
 end

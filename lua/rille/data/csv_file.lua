@@ -3,6 +3,7 @@ local csv_cells = require("rille.data.csv_cells")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local layouts = require("rille.data.layouts")
+local plural = require("rille.plural")
 local text_file = require("rille.data.text_file")
 local trim = require("rille.plain_text").trim
 
@@ -116,8 +117,9 @@ local function is_row(cells, header, where)
     repeated = repeated + (trim(cell) == names[index] and 1 or 0)
   end
   if filled > 0 and (#cells < #names or filled > #names) then
-    errors.fail("%s: the row has %d cells, but the header on line %d has %d; put quotes around a "
-      .. "cell that holds the separator or a line break", where, #cells, header.line, #names)
+    errors.fail("%s: the row has %s, but the header on line %d has %d; put quotes around a "
+      .. "cell that holds the separator or a line break", where, plural(#cells, "cell"),
+      header.line, #names)
   end
   return filled > 0 and (repeated < #names or #names == 1)
 end

@@ -2,6 +2,7 @@ local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local host = require("rille.host.rows")
 local layouts = require("rille.data.layouts")
+local plural = require("rille.plural")
 
 --- Data sets: rows in any format and layout.
 ---@class rille.data
@@ -153,7 +154,8 @@ function Dataset:drop(reason, should_drop)
   end)
   local dropped = self.count - #kept
   if #kept == 0 then
-    errors.fail("%s: all %d rows are left out: %s", self.name, dropped, reason)
+    errors.fail("%s: %s %s left out: %s", self.name, dropped == 1 and "its" or "all",
+      plural(dropped, "row is", "rows are"), reason)
   elseif dropped > 0 then
     self:report_dropped(dropped, reason, first_dropped --[[@as string]])
     self.kept, self.count, self.digest = kept, #kept, nil

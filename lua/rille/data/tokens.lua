@@ -1,6 +1,7 @@
 local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local plural = require("rille.plural")
 
 --- Rows that hold token ids in place of text, as indexed data does.
 ---@class rille.data.tokens
@@ -25,7 +26,8 @@ local function integers(row, where, name, count)
   if key and not json.is_array(list) then
     errors.fail('%s: "%s" must be a list of whole numbers', where, key)
   elseif key and count and #list ~= count then
-    errors.fail('%s: "%s" has %d entries for %d tokens', where, key, #list, count)
+    errors.fail('%s: "%s" has %s for %s', where, key, plural(#list, "entry", "entries"),
+      plural(count, "token"))
   end
   for _, entry in ipairs(list or {}) do
     if math.type(entry) ~= "integer" then

@@ -2,6 +2,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local json = require("rille.json")
 local plain_text = require("rille.plain_text")
+local plural = require("rille.plural")
 
 --- The files of expert loads and of expert maps, in MindSpeed-RL's formats.
 ---@class rille.eplb.files
@@ -151,7 +152,7 @@ function M.read_map(path)
       end
     end
     if #layers[i] ~= #layers[1] then
-      errors.fail("%s has %d devices, and layer 0 has %d", where, #layers[i], #layers[1])
+      errors.fail("%s has %s, and layer 0 has %d", where, plural(#layers[i], "device"), #layers[1])
     end
   end
   return layers

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 
 --- Expert load balancing, by the method of DeepSeek's EPLB: busy experts get replicas, and all are
 --- packed so that the devices have about equal loads.
@@ -70,16 +71,16 @@ end
 function M.check(experts, sizes)
   local groups, nodes = sizes.groups or 1, sizes.nodes or 1
   if sizes.slots < experts or sizes.slots % sizes.devices ~= 0 then
-    errors.usage("%d slots must be at least the %d experts, and a multiple of the %d devices",
-      sizes.slots, experts, sizes.devices)
+    errors.usage("%s must be at least the %s, and a multiple of the %s",
+      plural(sizes.slots, "slot"), plural(experts, "expert"), plural(sizes.devices, "device"))
   elseif sizes.slots > experts * sizes.devices then
-    errors.usage("%d slots are more than all %d experts on each of %d devices", sizes.slots,
-      experts, sizes.devices)
+    errors.usage("%d slots are more than all %d experts on each of %s", sizes.slots,
+      experts, plural(sizes.devices, "device"))
   elseif groups % nodes ~= 0 then
     return 1, 1
   elseif experts % groups ~= 0 or sizes.devices % nodes ~= 0 then
-    errors.usage("the %d groups must divide the %d experts, and the %d nodes the %d devices",
-      groups, experts, nodes, sizes.devices)
+    errors.usage("the %s must divide the %d experts, and the %s the %s",
+      plural(groups, "group"), experts, plural(nodes, "node"), plural(sizes.devices, "device"))
   end
   return groups, nodes
 end

@@ -1,6 +1,7 @@
 local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local plural = require("rille.plural")
 local terminal = require("rille.terminal")
 
 --- Puts a row's images into its prompt. The text gets a marker for each; once it is tokenized,
@@ -143,8 +144,8 @@ function Reader:mark(prompt, row, where)
   elseif #sources == 0 then
     prompt, sources = self:lead_with(prompt, #listed), listed
   elseif taken ~= #listed and (taken > 0 or #listed ~= #sources) then
-    errors.fail("%s: the prompt has places for %d images, but the row has %d", where, taken,
-      #listed)
+    errors.fail("%s: the prompt has places for %s, but the row has %d", where,
+      plural(taken, "image"), #listed)
   end
   local images = {}
   for i, source in ipairs(sources) do
@@ -219,8 +220,8 @@ function Reader.place(holder, images, where, is_partial)
   if not ok then
     errors.fail("%s: the prompt has %s", where, problem)
   elseif #placed < #images and not is_partial then
-    errors.fail("%s: the prompt has tokens for %d images, but the row has %d", where, #placed,
-      #images)
+    errors.fail("%s: the prompt has tokens for %s, but the row has %d", where,
+      plural(#placed, "image"), #images)
   end
   holder.images = #placed > 0 and placed or nil
   return holder

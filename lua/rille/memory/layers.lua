@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 
 --- What features that act on a number of layers have in common.
 ---@class rille.memory.layers
@@ -17,7 +18,8 @@ function M.check_count(hooks, config, option)
       most = layers and math.max(most or 0, #layers) or most
     end
     if most and count > most then
-      errors.usage("--%s is %d, but the model has %d layers", option:gsub("_", "-"), count, most)
+      errors.usage("--%s is %d, but the model has %s", option:gsub("_", "-"), count,
+        plural(most, "layer"))
     end
     return inner()
   end, { keeps_tensors = false })

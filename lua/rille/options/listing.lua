@@ -1,6 +1,7 @@
 local help = require("rille.options.help")
 local home = require("rille.home")
 local hooks = require("rille.hooks")
+local plural = require("rille.plural")
 
 --- Text that shows what is live: features, hooks and patches.
 ---@class rille.options.listing
@@ -90,7 +91,8 @@ function M.hooks(part)
       for _, line in ipairs(chain_lines(info)) do
         lines[#lines + 1] = help.entry("", line)
       end
-      local usage = info.calls > 0 and ("; %d calls, %.3f s"):format(info.calls, info.seconds) or ""
+      local usage = info.calls > 0 and ("; %s, %.3f s"):format(plural(info.calls, "call"),
+        info.seconds) or ""
       lines[#lines + 1] = help.entry("", "default: " .. short(info.source) .. usage)
     end
   end

@@ -4,6 +4,7 @@ local advice = require("rille.planner.advice")
 local errors = require("rille.errors")
 local json = require("rille.json")
 local planner = require("rille.planner")
+local plural = require("rille.plural")
 local size = require("rille.observe.machine").size
 local terminal = require("rille.terminal")
 local timing = require("rille.planner.timing")
@@ -149,9 +150,9 @@ end
 
 local function print_report(result, fullest, command, measure)
   local work = fullest.work
-  print(("%s of %s on %s: %d prompts of %d tokens, each with %d of %d"):format(command.name,
-    terminal.plain(command.options.model), work.mesh, work.demand.prompts, work.prompt_tokens,
-    work.demand.group_size, work.new_tokens))
+  print(("%s of %s on %s: %s of %d tokens, each with %d of %d"):format(command.name,
+    terminal.plain(command.options.model), work.mesh, plural(work.demand.prompts, "prompt"),
+    work.prompt_tokens, work.demand.group_size, work.new_tokens))
   print(work.mesh.degrees.pipeline > 1
     and ("Stage %d needs the most.\n"):format(work.mesh.places.pipeline) or "")
   print_parts(fullest.parts, { table.unpack(Parts.PHASES, work.sampling and 1 or 2) })

@@ -2,6 +2,7 @@ local errors = require("rille.errors")
 local fs = require("rille.fs")
 local node_list = require("rille.ranks.node_list")
 local plain_text = require("rille.plain_text")
+local plural = require("rille.plural")
 
 --- Lists of hosts: plain names, Open MPI's and MPICH's hostfiles and Slurm's node lists, mixed at
 --- will. Nothing is looked up or contacted.
@@ -205,7 +206,8 @@ local function add_slurm_slots(hosts, counts)
     index = index + tonumber(repeats or 1)
   end
   if index ~= #hosts then
-    errors.usage("SLURM_TASKS_PER_NODE speaks of %d hosts, but the node list has %d", index, #hosts)
+    errors.usage("SLURM_TASKS_PER_NODE speaks of %s, but the node list has %d",
+      plural(index, "host"), #hosts)
   end
 end
 

@@ -3,6 +3,7 @@ local errors = require("rille.errors")
 local explain = require("rille.explain")
 local fs = require("rille.fs")
 local json = require("rille.json")
+local plural = require("rille.plural")
 
 --- A reward that a user wrote: loads its file, calls it and checks what it gives.
 ---@class rille.rewards.Script
@@ -118,8 +119,8 @@ function Script:score_batch(groups)
     local list = is_list_within(results, #groups) and results[number] --[[@as table]]
     if not is_assigned and not is_list_within(list, #group.samples) then
       self:refuse(group, "batch must set each sample.reward, or return a list of rewards for each "
-        .. ("group; there are %d groups, and this one has %d samples"):format(#groups,
-          #group.samples))
+        .. ("group; it was given %s, and this one has %s"):format(plural(#groups, "group"),
+          plural(#group.samples, "sample")))
     end
     for index, sample in ipairs(group.samples) do
       if is_assigned then

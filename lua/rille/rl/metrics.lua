@@ -2,6 +2,7 @@ local advantage = require("rille.rl.advantage")
 local checks = require("rille.rl.checks")
 local forest = require("rille.engine.forest")
 local json = require("rille.json")
+local plural = require("rille.plural")
 local tokens = require("rille.train.tokens")
 
 --- What samples show: their rewards, lengths and entropy.
@@ -145,8 +146,8 @@ function M.log_summary(run, summary)
   run:log("rollout_tokens_per_second", summary.drawn / run.metrics.rollout_seconds)
   local can_stop = options.min_new_tokens < options.max_new_tokens
   if can_stop and 2 * summary.truncated > summary.samples then
-    run:warn(("most samples hit the length limit of %d tokens, which --max-new-tokens sets")
-      :format(options.max_new_tokens))
+    run:warn(("most samples hit the length limit of %s, which --max-new-tokens sets")
+      :format(plural(options.max_new_tokens, "token")))
   end
   if means.reward == json.null then
     run:warn("the reward scored no sample of a step")

@@ -8,6 +8,7 @@ local fs = require("rille.fs")
 local hooks = require("rille.hooks")
 local json = require("rille.json")
 local option_values = require("rille.options.values")
+local plural = require("rille.plural")
 local settings = require("rille.options.settings")
 local terminal = require("rille.terminal")
 
@@ -56,7 +57,8 @@ function Changes.read(command, folder, step)
     end
   end
   if dropped > 0 then
-    terminal.note(("dropped %d live changes that came after the checkpoint"):format(dropped))
+    terminal.note(("dropped %s that came after the checkpoint")
+      :format(plural(dropped, "live change")))
   end
   return setmetatable({ command = command, path = path, list = list, written = 0, features = {},
     texts = {}, enforced = { count = 0, standing = Standing.new() } }, Changes)

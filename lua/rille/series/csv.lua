@@ -1,5 +1,6 @@
 local csv_cells = require("rille.data.csv_cells")
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local series = require("rille.series")
 local stamps = require("rille.series.stamps")
 local terminal = require("rille.terminal")
@@ -203,8 +204,9 @@ local function rows_of(file, header, has_times)
       if filled == 0 then
         empty_at = empty_at or has_begun and not has_times and #cells >= header.count and where
       elseif #cells < header.count or filled > header.count then
-        errors.fail("%s: the row has %d cells, but the header on line %d has %d", where,
-          math.max(filled, math.min(#cells, header.count)), header.line, header.count)
+        errors.fail("%s: the row has %s, but the header on line %d has %d", where,
+          plural(math.max(filled, math.min(#cells, header.count)), "cell"), header.line,
+          header.count)
       elseif empty_at then
         errors.fail("%s: the row is empty; remove it, or write NaN if it is a step", empty_at)
       elseif table.concat(cells, "\n", 1, filled) ~= header.text then

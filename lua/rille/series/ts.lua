@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local series = require("rille.series")
 local stamps = require("rille.series.stamps")
 local terminal = require("rille.terminal")
@@ -124,7 +125,7 @@ end
 local function check_shape(lengths, header, where)
   header.dimensions = header.dimensions or #lengths
   if #lengths == 0 or #lengths ~= header.dimensions then
-    errors.fail("%s: the case has %d channels, where the file has %d", where, #lengths,
+    errors.fail("%s: the case has %s, where the file has %d", where, plural(#lengths, "channel"),
       math.max(1, header.dimensions))
   elseif header.univariate and #lengths > 1 then
     errors.fail("%s: the case has %d channels, but @univariate is true", where, #lengths)
@@ -132,8 +133,8 @@ local function check_shape(lengths, header, where)
   for channel, length in ipairs(header.equallength and lengths or {}) do
     header.serieslength = header.serieslength or length > 0 and length or nil
     if length > 0 and length ~= header.serieslength then
-      errors.fail("%s: channel %d has %d values, but with @equalLength true all have %d", where,
-        channel, length, header.serieslength)
+      errors.fail("%s: channel %d has %s, but with @equalLength true all have %d", where,
+        channel, plural(length, "value"), header.serieslength)
     end
   end
 end

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local series = require("rille.series")
 
 --- The .tsf files of the Monash forecasting archive.
@@ -35,14 +36,15 @@ function M.read(path)
   for line, where in lines do
     local _, colons = line:gsub(":", "")
     if colons ~= attributes then
-      errors.fail("%s: the series has %d attributes, but the header declares %d", where, colons,
-        attributes)
+      errors.fail("%s: the series has %s, but the header declares %d", where,
+        plural(colons, "attribute"), attributes)
     end
     local values = series.values(line:sub(line:match("^.*:()") or 1), where)
     length, names[#names + 1] = length or #values, line:match("^([^:]*):") or tostring(#names + 1)
     if #values ~= length then
-      errors.fail("%s: the series has %d values and the first has %d; they are taken as the "
-        .. "variables of one, so they must be equally long", where, #values, length)
+      errors.fail("%s: the series has %s and the first has %d; they are taken as the "
+        .. "variables of one, so they must be equally long", where, plural(#values, "value"),
+        length)
     end
     for _, value in ipairs(values) do
       add(value)

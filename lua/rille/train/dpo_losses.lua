@@ -1,4 +1,5 @@
 local json = require("rille.json")
+local plural = require("rille.plural")
 
 --- The losses of DPO and its relatives, under the names that TRL and MindSpeed-RL give them.
 ---@class rille.train.dpo_losses
@@ -130,7 +131,8 @@ function M.check(options)
   if #types == 0 then
     return "--loss-type needs at least one loss"
   elseif #weights > 0 and #weights ~= #types then
-    return ("--loss-weights has %d numbers, but --loss-type has %d"):format(#weights, #types)
+    return ("--loss-weights has %s, but --loss-type has %d"):format(plural(#weights, "number"),
+      #types)
   elseif options.label_smoothing >= 0.5 then
     return "--label-smoothing must be below 0.5"
   elseif options.label_smoothing > 0 and not is_smoothed then

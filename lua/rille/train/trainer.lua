@@ -8,6 +8,7 @@ local data_hooks = require("rille.data.hooks")
 local evaluation = require("rille.train.evaluation")
 local examples = require("rille.train.examples")
 local inputs = require("rille.inputs")
+local plural = require("rille.plural")
 local system = require("rille.host.system")
 local tables = require("rille.tables")
 local template_file = require("rille.text.template_file")
@@ -117,8 +118,9 @@ local function plan_steps(run)
   if Trainer.goes_by_epochs(run.command.plan.given) then
     run:plan_steps(math.ceil((options.epochs or DEFAULT_EPOCHS) * each - 1e-9))
   end
-  terminal.note(("%d rows; %d steps make %.3g epochs"):format(#run.dataset, options.steps,
-    options.steps / each))
+  terminal.note(("%s; %s %s"):format(plural(#run.dataset, "row"),
+    plural(options.steps, "step makes", "steps make"),
+    plural(("%.3g"):format(options.steps / each), "epoch")))
 end
 
 --- Loads the model and the data into a run, and tracks them.

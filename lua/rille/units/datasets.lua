@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local series = require("rille.series")
 local sources = require("rille.units.sources")
 local splits = require("rille.units.splits")
@@ -25,8 +26,9 @@ end
 local function warn_of_gaps(found, filling)
   local gaps = found.values:isfinite():eq(0)
   if gaps:any():item() then
-    terminal.warn(("%s: %d values are missing, the first in step %d; they are %s")
-      :format(found.path, gaps:sum():item(), gaps:any(2):argmax():item() + 1, filling))
+    terminal.warn(("%s: %s missing, the first in step %d; gaps are %s")
+      :format(found.path, plural(gaps:sum():item(), "value is", "values are"),
+        gaps:any(2):argmax():item() + 1, filling))
   end
 end
 
@@ -105,8 +107,8 @@ local function borders_of(task, rows, path)
   end
   local month = task.data:find("^ETTm") and 4 * MONTH or MONTH
   if rows < 20 * month then
-    errors.fail("%s has %d rows, and the loader %s divides the first %d; for a file of your own, "
-      .. "use custom", path, rows, task.data, 20 * month)
+    errors.fail("%s has %s, and the loader %s divides the first %d; for a file of your own, "
+      .. "use custom", path, plural(rows, "row"), task.data, 20 * month)
   end
   return 12 * month, 16 * month, 20 * month
 end
@@ -166,7 +168,7 @@ local function load_anomaly_set(task, paths, options, files)
   no_validation(task, options)
   local train, test, labels = read_anomaly_set(task, paths, files)
   if train:size(2) ~= test:size(2) then
-    errors.fail("%s has %d variables, but %s has %d", paths[2], test:size(2), paths[1],
+    errors.fail("%s has %s, but %s has %d", paths[2], plural(test:size(2), "variable"), paths[1],
       train:size(2))
   elseif labels:numel() ~= #test or not (labels:eq(0) | labels:eq(1)):all():item() then
     errors.fail("%s must hold a label of 0 or 1 for each of the %d test steps", paths[#paths],
@@ -210,7 +212,7 @@ local function load_cases(task, paths, options, files)
     local path = paths[3 - i]
     local cases = splits.even_cases(read(files, "ts", path))
     if task.enc_in and cases[1]:size(2) ~= task.enc_in then
-      errors.fail("%s has %d channels, but %s has %d", path, cases[1]:size(2), task.where,
+      errors.fail("%s has %s, but %s has %d", path, plural(cases[1]:size(2), "channel"), task.where,
         task.enc_in)
     end
     splits.fit_scale(task, tensor.cat(cases), true)
@@ -220,8 +222,8 @@ local function load_cases(task, paths, options, files)
     task.classes = classes_of(files[paths[1]])
     task.num_class = task.num_class or #task.classes
     if task.num_class ~= #task.classes then
-      errors.fail("%s has num_class %d, but %s has %d classes", task.where, task.num_class,
-        paths[1], #task.classes)
+      errors.fail("%s has num_class %d, but %s has %s", task.where, task.num_class,
+        paths[1], plural(#task.classes, "class", "classes"))
     end
     data.train.labels, data.test.labels = ids_of(task, files[paths[1]]),
       ids_of(task, files[paths[2]])
@@ -242,8 +244,8 @@ function M.load(tasks, options)
     all[i] = load(task, paths, options, files)
     local sibling = by_dataset[task.dataset] or task
     if sibling.enc_in ~= task.enc_in then
-      errors.fail("%s shares the dataset %s with %s, but has %d variables, not %d", task.where,
-        task.dataset, sibling.key, task.enc_in, sibling.enc_in)
+      errors.fail("%s shares the dataset %s with %s, but has %s, not %d", task.where,
+        task.dataset, sibling.key, plural(task.enc_in, "variable"), sibling.enc_in)
     end
     by_dataset[task.dataset] = sibling
   end

@@ -4,6 +4,7 @@ local datasets = require("rille.units.datasets")
 local errors = require("rille.errors")
 local networks = require("rille.units.network")
 local plots = require("rille.units.plots")
+local plural = require("rille.plural")
 local scoring = require("rille.units.scoring")
 local series = require("rille.series")
 local splits = require("rille.units.splits")
@@ -44,12 +45,12 @@ local function read_table(job)
     end
     found.values, found.names = found.values:index_select(2, places), names
   elseif found.values:size(2) ~= task.enc_in then
-    errors.fail("%s has %d variables, but the task %s has %d", path, found.values:size(2), task.key,
-      task.enc_in)
+    errors.fail("%s has %s, but the task %s has %d", path, plural(found.values:size(2), "variable"),
+      task.key, task.enc_in)
   end
   if task.kind ~= "classification" and #found.values < task.seq_len then
-    errors.fail("%s has %d steps, and the task %s needs %d", path, #found.values, task.key,
-      task.seq_len)
+    errors.fail("%s has %s, and the task %s needs %d", path, plural(#found.values, "step"),
+      task.key, task.seq_len)
   end
   return found
 end
@@ -99,8 +100,8 @@ function M.classification(job)
     and splits.even_cases(require("rille.series.ts").read(job.path))
     or { datasets.complete(read_table(job)) }
   if cases[1]:size(2) ~= task.enc_in then
-    errors.fail("%s has %d channels, but the task %s has %d", job.path, cases[1]:size(2), task.key,
-      task.enc_in)
+    errors.fail("%s has %s, but the task %s has %d", job.path, plural(cases[1]:size(2), "channel"),
+      task.key, task.enc_in)
   end
   for _, some in ipairs(scoring.judge(job, splits.cases(task, cases, job.path),
     tensor.arange(#cases):to_list(), function(_, outputs)
@@ -198,7 +199,7 @@ function M.imputation(job)
     rows[row + 1] =
       table.move(cells, 1, #cells, 2, { found.stamps and found.stamps[row] or tostring(row) })
   end
-  terminal.note(("filled %d values"):format(gaps:sum():item()))
+  terminal.note(("filled %s"):format(plural(gaps:sum():item(), "value")))
   return rows, filled_plots(task, given, filled)
 end
 

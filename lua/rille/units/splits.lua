@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local host = require("rille.host.tensor")
+local plural = require("rille.plural")
 local series = require("rille.series")
 local tensor = require("rille.tensor")
 local terminal = require("rille.terminal")
@@ -24,8 +25,8 @@ function M.fit_scale(task, values, is_sample)
   task.enc_in = task.enc_in or values:size(2)
   if task.enc_in ~= values:size(2) then
     local names = task.columns and ": " .. table.concat(task.columns, ", ") or ""
-    errors.fail("%s has enc_in %d, but its data has %d variables%s", task.where, task.enc_in,
-      values:size(2), terminal.shorten(names, 200))
+    errors.fail("%s has enc_in %d, but its data has %s%s", task.where, task.enc_in,
+      plural(values:size(2), "variable"), terminal.shorten(names, 200))
   end
   local is_known = values:isfinite()
   local count = is_known:sum(1)
@@ -127,8 +128,8 @@ function M.cases(task, cases, path)
     samples[i]:narrow(1, 1, lengths[i]):copy_from(scaled:where(scaled:isfinite(), 0))
   end
   if cut > 0 then
-    terminal.warn(("%s: %d cases are cut to the %d steps of %s"):format(path, cut, task.seq_len,
-      task.key))
+    terminal.warn(("%s: %s cut to the %d steps of %s"):format(path,
+      plural(cut, "case is", "cases are"), task.seq_len, task.key))
   end
   return { samples = samples, series = samples:flatten(1, 2):retain(), lengths = lengths }
 end

@@ -11,6 +11,7 @@ local inputs = require("rille.inputs")
 local json = require("rille.json")
 local networks = require("rille.units.network")
 local objectives = require("rille.units.objectives")
+local plural = require("rille.plural")
 local random = require("rille.random")
 local records = require("rille.units.record")
 local scoring = require("rille.units.scoring")
@@ -84,12 +85,13 @@ function Trainer:plan()
     end
   end
   for i, task in ipairs(self.model.tasks) do
-    terminal.note(("%s: %d training and %d %s samples of %d variables%s"):format(task.key,
-      #self.data[i].train.samples, #self.data[i].test.samples, options.eval_split, task.enc_in,
+    terminal.note(("%s: %d training and %d %s samples of %s%s"):format(task.key,
+      #self.data[i].train.samples, #self.data[i].test.samples, options.eval_split,
+      plural(task.enc_in, "variable"),
       task.columns and ": " .. terminal.shorten(table.concat(task.columns, ", "), 200) or ""))
   end
-  terminal.note(("%d steps make %.3g epochs"):format(options.steps,
-    options.steps / self.epoch_steps))
+  terminal.note(("%s %s"):format(plural(options.steps, "step makes", "steps make"),
+    plural(("%.3g"):format(options.steps / self.epoch_steps), "epoch")))
 end
 
 ---@private

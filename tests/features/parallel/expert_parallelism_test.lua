@@ -48,8 +48,8 @@ function T.test_layouts_and_maps_that_do_not_fit_are_refused_with_the_numbers()
     "qwen3_moe", { degree = 3 })
   local whole = { { 0, 1 }, { 2, 3 } }
   for message, layers in pairs({
-    ["is a map for 1 ranks, and --expert-parallel is 2"] = { { { 0, 1, 2, 3 } } },
-    ["has 1 layers, and the model 2 with experts"] = { whole },
+    ["is a map for 1 rank, and --expert-parallel is 2"] = { { { 0, 1, 2, 3 } } },
+    ["has 1 layer, and the model 2 with experts"] = { whole },
     ["layer 1: no device has expert 2"] = { whole, { { 0, 1 }, { 1, 3 } } },
     ["experts are 0 to 3, and a device has 4"] = { whole, { { 0, 1 }, { 2, 4 } } },
   }) do

@@ -2,6 +2,7 @@ local File = require("rille.data.file")
 local errors = require("rille.errors")
 local format = require("rille.data.indexed.format")
 local json = require("rille.json")
+local plural = require("rille.plural")
 local tokens = require("rille.data.tokens")
 
 --- The rows of indexed data. A row has a list of numbers for each field, unless it is a prompt for
@@ -41,8 +42,8 @@ function Indexed.open(prefix)
   for number, name in ipairs(format.fields(prefix)) do
     fields[number] = open_field(prefix, name)
     if fields[number].count ~= fields[1].count then
-      errors.fail("%s: the field %s has %d rows, but %s has %d", prefix, fields[1].name,
-        fields[1].count, name, fields[number].count)
+      errors.fail("%s: the field %s has %s, but %s has %d", prefix, fields[1].name,
+        plural(fields[1].count, "row"), name, fields[number].count)
     end
   end
   return fields[1]

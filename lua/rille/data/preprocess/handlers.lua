@@ -3,6 +3,7 @@ local append = require("rille.tables").append
 local columns = require("rille.data.columns")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local plural = require("rille.plural")
 local readers = require("rille.data.preprocess.examples").readers
 local repeated = require("rille.tables").repeated
 
@@ -74,8 +75,8 @@ local function process_reward(job, get, _, where)
     end
   end
   if used ~= #marks or used == 0 then
-    errors.fail('%s: the text has the token "%s" %d times, and the list of values has %d', where,
-      placeholder, used, #marks)
+    errors.fail('%s: the text has the token "%s" %s, and the list of values has %d', where,
+      placeholder, plural(used, "time"), #marks)
   end
   return { input_ids = ids, labels = labels, attention_mask = repeated(1, #ids) }
 end

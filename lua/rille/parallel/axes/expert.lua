@@ -2,6 +2,7 @@ local eplb = require("rille.eplb")
 local errors = require("rille.errors")
 local experts = require("rille.models.experts")
 local nn = require("rille.nn")
+local plural = require("rille.plural")
 local shares = require("rille.ranks.shares")
 local tables = require("rille.tables")
 
@@ -110,10 +111,10 @@ local function read_map(mesh, blocks)
   if not layers then
     return nil
   elseif #layers[1] ~= degrees[1] and #layers[1] ~= degrees[2] then
-    errors.usage("%s is a map for %d ranks, and --expert-parallel is %d", path, #layers[1],
-      degrees[1])
+    errors.usage("%s is a map for %s, and --expert-parallel is %d", path,
+      plural(#layers[1], "rank"), degrees[1])
   elseif #layers ~= #blocks then
-    errors.fail("%s has %d layers, and the model %d with experts", path, #layers, #blocks)
+    errors.fail("%s has %s, and the model %d with experts", path, plural(#layers, "layer"), #blocks)
   end
   for i, devices in ipairs(layers) do
     check_layer(("%s: layer %d"):format(path, i - 1), devices, blocks[i].count)

@@ -1,4 +1,5 @@
 local errors = require("rille.errors")
+local plural = require("rille.plural")
 local shapes = require("rille.tensor.shapes")
 
 --- What both kinds of dispatch are made of.
@@ -52,7 +53,7 @@ end
 ---@param rows integer
 function M.check_rows(what, x, rows)
   if not rille.is_tensor(x) or x:dim() ~= 2 or #x ~= rows then
-    errors.fail("%s must be a matrix of %d rows, not %s", what, rows,
+    errors.fail("%s must be a matrix of %s, not %s", what, plural(rows, "row"),
       rille.is_tensor(x) and shapes.text(x.shape) or type(x))
   end
 end

@@ -4,6 +4,7 @@ local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
 local lookup = require("rille.text.jinja.lookup")
 local operators = require("rille.text.jinja.operators")
+local plural = require("rille.plural")
 local signature = require("rille.text.jinja.signature")
 local strings = require("rille.text.jinja.strings")
 local tables = require("rille.tables")
@@ -225,7 +226,7 @@ local function assign(variables, target, value)
   end
   local items = values.items(value)
   if #items ~= #target then
-    limits.fail("cannot unpack %d values into %d names", #items, #target)
+    limits.fail("cannot unpack %s into %s", plural(#items, "value"), plural(#target, "name"))
   end
   for i, item in ipairs(items) do
     assign(variables, target[i], item)

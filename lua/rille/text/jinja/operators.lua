@@ -1,5 +1,6 @@
 local json = require("rille.json")
 local limits = require("rille.text.jinja.limits")
+local plural = require("rille.plural")
 local strings = require("rille.text.jinja.strings")
 local tables = require("rille.tables")
 local values = require("rille.text.jinja.values")
@@ -187,7 +188,7 @@ M["%"] = function(a, b)
     return strings.join({ values.text(field) })
   end)
   if used ~= #fields then
-    limits.fail("the format takes %d values, not %d", used, #fields)
+    limits.fail("the format takes %s, not %d", plural(used, "value"), #fields)
   end
   return text
 end
