@@ -49,7 +49,7 @@ local function from_mindspeed(t)
   for _, module in ipairs(modules) do
     local parts = FUSED[module] or rille.errors.usage("%s may hold %s, but not %s",
       entry.where, table.concat(rille.json.keys(FUSED), ", "), module)
-    table.move(parts --[[@as string[] ]], 1, #parts, #blocks + 1, blocks)
+    require("rille.tables").append(blocks, parts --[[@as string[] ]])
   end
   t:set("lora_targets", blocks, entry)
 end

@@ -43,7 +43,7 @@ local function patch_rounds(hooks, config, state)
   hooks:wrap("rl.prompts", function(inner, count)
     local room = HELD_BATCHES * count - #state.held
     local prompts, fresh = take(state, true, math.huge), room > 0 and inner(room) or {}
-    for _, prompt in ipairs(table.move(fresh, 1, #fresh, #prompts + 1, prompts)) do
+    for _, prompt in ipairs(require("rille.tables").append(prompts, fresh)) do
       prompt.pause_after = math.ceil(config.max_new_tokens / config.partial_rollout_parts)
     end
     return prompts

@@ -5,6 +5,7 @@ local flags = require("rille.bench.flags")
 local fp8 = require("rille.tensor.fp8")
 local launch = require("rille.bench.launch")
 local random = require("rille.random")
+local tables = require("rille.tables")
 
 local MOST_HOSTS_OF_A_TOKEN, MOST_DROPPED, HEADER_BYTES, FP8_TOLERANCE = 4, 10, 16, 9e-4
 
@@ -97,7 +98,7 @@ local function draw_experts(experts, mode, topk, stream)
   local ranks, chosen, is_chosen, each = {}, {}, {}, experts.local_count
   for i, host in ipairs(hosts) do
     if mode.is_direct or i <= MOST_HOSTS_OF_A_TOKEN or #ranks * each < topk then
-      table.move(host, 1, #host, #ranks + 1, ranks)
+      tables.append(ranks, host)
     end
   end
   while #chosen < topk do

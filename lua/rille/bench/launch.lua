@@ -5,6 +5,7 @@ local errors = require("rille.errors")
 local flags = require("rille.bench.flags")
 local mpirun = require("rille.ranks.mpirun")
 local process = require("rille.process")
+local tables = require("rille.tables")
 
 --- Runs a benchmark on its ranks: this process, its threads, or processes that mpirun starts.
 ---@class rille.bench.launch
@@ -57,7 +58,7 @@ local function own_command()
   local line = _G.arg
   local words = { process.executable(), line.recipe and "run" or line[0],
     line.recipe and line.recipe.path }
-  return table.move(line, 1, #line, #words + 1, words)
+  return tables.append(words, line)
 end
 
 local function start_processes(options)

@@ -1,4 +1,4 @@
-local median = require("rille.tables").median
+local tables = require("rille.tables")
 
 --- The tests of a search for faults, and what follows from them. Hosts are their places in the
 --- hostfile, from 1.
@@ -114,7 +114,7 @@ function Evidence:compare(round)
   for _, test in ipairs(round) do
     local kind = kind_of(test)
     if test.busbw and not self.usual[kind] and #figures[kind] > 1 then
-      self.usual[kind] = median(figures[kind])
+      self.usual[kind] = tables.median(figures[kind])
     end
     local usual, share = self.usual[kind], Evidence.LAGGING
     if usual == nil then
@@ -206,7 +206,7 @@ end
 function Evidence:tests()
   local tests = {}
   for _, round in ipairs(self.rounds) do
-    table.move(round, 1, #round, #tests + 1, tests)
+    tables.append(tests, round)
   end
   return tests
 end

@@ -1,3 +1,5 @@
+local tables = require("rille.tables")
+
 --- Ways to split hosts into groups that can be tested at once.
 ---@class rille.cluster.groups
 local M = {}
@@ -23,20 +25,11 @@ end
 ---@param b T[]
 ---@return T[]
 function M.join(a, b)
-  return table.move(b, 1, #b, #a + 1, slice(a, 1, #a))
+  return tables.append(slice(a, 1, #a), b)
 end
 
 --- The set of a list's hosts.
----@generic T
----@param hosts T[]
----@return table<T, true>
-function M.set(hosts)
-  local set = {}
-  for _, host in ipairs(hosts) do
-    set[host] = true
-  end
-  return set
-end
+M.set = tables.set_of
 
 --- How many of `hosts` are in `set`.
 ---@generic T

@@ -5,6 +5,7 @@ local host_lists = require("rille.ranks.hosts")
 local json = require("rille.json")
 local output = require("rille.cluster.output")
 local process = require("rille.process")
+local tables = require("rille.tables")
 local tasks = require("rille.cluster.tasks")
 
 --- The hosts that a `rille cluster` command works on, and the way to them.
@@ -71,7 +72,7 @@ local function hide_password(line)
     local again = line.recipe and { process.executable(), "run", line.recipe.path }
       or { process.executable(), family or line.pipeline, name }
     table.move(line, i, #line, #kept + 1, kept)
-    process.exec(table.move(kept, 1, #kept, #again + 1, again),
+    process.exec(tables.append(again, kept),
       { environment = { SSHPASS = password } })
   end
 end

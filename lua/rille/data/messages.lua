@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local tables = require("rille.tables")
 local trim = require("rille.plain_text").trim
 
 --- Messages and tools as chat templates take them, from OpenAI's form or ShareGPT's.
@@ -29,7 +30,7 @@ end
 function M.join(...)
   local joined = json.array()
   for _, list in ipairs({ ... }) do
-    table.move(list, 1, #list, #joined + 1, joined)
+    tables.append(joined, list)
   end
   return joined
 end

@@ -1,6 +1,7 @@
 local ImageReader = require("rille.images")
 local errors = require("rille.errors")
 local json = require("rille.json")
+local tables = require("rille.tables")
 local template_file = require("rille.text.template_file")
 local terminal = require("rille.terminal")
 local unpack_tokens = require("rille.data.tokens").unpack
@@ -45,7 +46,7 @@ local function slice(list, first, last)
 end
 
 local function joined(list, more)
-  return table.move(more, 1, #more, #list + 1, slice(list, 1))
+  return tables.append(slice(list, 1), more)
 end
 
 local function shared_length(list, other)

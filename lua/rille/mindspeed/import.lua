@@ -7,6 +7,7 @@ local json = require("rille.json")
 local option_values = require("rille.options.values")
 local report = require("rille.mindspeed.report")
 local settings = require("rille.options.settings")
+local tables = require("rille.tables")
 local terminal = require("rille.terminal")
 
 local TRAINERS = { ray_grpo = "grpo", ray_dapo = "dapo", ray_ppo = "ppo", dpo = "dpo" }
@@ -50,7 +51,7 @@ return function(path, root, flags)
       terminal.warn(warning)
     end
     local lines, unused = in_full and report.used(latest, values) or {}, report.unused(latest)
-    return table.move(unused, 1, #unused, #lines + 1, lines)
+    return tables.append(lines, unused)
   end
 
   return { path = path, pipeline = trainer, layer = layer, explain = explain }

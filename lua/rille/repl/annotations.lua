@@ -1,5 +1,6 @@
 local fs = require("rille.fs")
 local home = require("rille.home")
+local tables = require("rille.tables")
 
 --- Reads the LuaCATS comments of source files.
 ---@class rille.repl.annotations
@@ -73,7 +74,7 @@ local function add_folder(entries, folder)
       add_folder(entries, path)
     elseif name:find("%.lua$") then
       local found = M.read(path)
-      table.move(found, 1, #found, #entries + 1, entries)
+      tables.append(entries, found)
     end
   end
   return entries

@@ -4,6 +4,7 @@ local errors = require("rille.errors")
 local explain = require("rille.explain")
 local json = require("rille.json")
 local show = require("rille.repl.show")
+local tables = require("rille.tables")
 
 --- A variable that lives elsewhere: in a closure, or in a frame of the stack.
 ---@class rille.repl.Cell
@@ -89,7 +90,7 @@ function Session:names()
   local names = {}
   for _, holder in ipairs({ self.locals, self.commands, _G, self.frame and self.frame.cells }) do
     local keys = json.keys(holder)
-    table.move(keys, 1, #keys, #names + 1, names)
+    tables.append(names, keys)
   end
   return names
 end

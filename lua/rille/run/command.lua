@@ -10,6 +10,7 @@ local hooks = require("rille.hooks")
 local json = require("rille.json")
 local option_values = require("rille.options.values")
 local settings = require("rille.options.settings")
+local tables = require("rille.tables")
 local terminal = require("rille.terminal")
 
 --- What `rille.command` and `rille.run` take.
@@ -206,10 +207,7 @@ end
 --- Makes a plan the one in force, without touching any patch.
 ---@private
 function Command:adopt(plan)
-  local is_old = {}
-  for _, warning in ipairs(self.plan and self.plan.warnings or {}) do
-    is_old[warning] = true
-  end
+  local is_old = tables.set_of(self.plan and self.plan.warnings or {})
   for _, warning in ipairs(plan.warnings) do
     if not is_old[warning] then
       terminal.warn(warning)
@@ -234,8 +232,7 @@ end
 ---@param wanted? string A feature that must come out on.
 function Command:change(known, extra_layers, wanted)
   local plan = Plan.new(self, known)
-  plan:choose(table.move(extra_layers, 1, #extra_layers, #self.layers + 1,
-    { table.unpack(self.layers) }))
+  plan:choose(tables.append({ table.unpack(self.layers) }, extra_layers))
   if plan.why_off[wanted] then
     errors.usage("%s stays off: %s", wanted, plan.why_off[wanted])
   end

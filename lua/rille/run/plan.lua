@@ -4,6 +4,7 @@ local is_shipped = require("rille.run.feature").is_shipped
 local json = require("rille.json")
 local option_values = require("rille.options.values")
 local settings = require("rille.options.settings")
+local tables = require("rille.tables")
 
 --- What a command's layers of settings come to: each option's value, and which features are on.
 --- Making a plan changes nothing, so a live change is tried on a new one.
@@ -119,8 +120,7 @@ function Plan:declare(feature)
   for name, added in pairs(not problem and feature.adds_choices or {}) do
     local option = self.schema.by_name[name]
     if option and option.choices and not option.feature then
-      local choices = { table.unpack(option.choices) }
-      option.choices = table.move(added, 1, #added, #choices + 1, choices)
+      option.choices = tables.append({ table.unpack(option.choices) }, added)
     end
   end
 end

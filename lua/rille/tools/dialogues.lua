@@ -5,6 +5,7 @@ local Toolbox = require("rille.tools.toolbox")
 local find_calls = require("rille.tools.hermes")
 local json = require("rille.json")
 local random = require("rille.random")
+local tables = require("rille.tables")
 
 ---@class rille.Sample
 ---@field messages? table[] With tools or an environment: its replies, and what answered them.
@@ -152,7 +153,7 @@ function Dialogues:answer(sample, turn)
       messages = environment:step(sample, group, reply, stream)
     end
     if messages and has_round then
-      table.move(messages, 1, #messages, #sample.messages + 1, sample.messages)
+      tables.append(sample.messages, messages)
       local stop_id = turn.at_stop_token and sample.ids[#sample.ids] or nil
       return template:ids_after_reply(messages, stop_id)
     end

@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local process = require("rille.process")
+local tables = require("rille.tables")
 local tools = require("rille.tools")
 
 --- Runs a program that a model wrote, in bubblewrap. It sees the system's programs read-only and a
@@ -48,7 +49,7 @@ end
 ---@param seconds integer
 ---@return string
 function Sandbox:run(arguments, input, seconds)
-  local words = table.move(arguments, 1, #arguments, #self.words + 1, { table.unpack(self.words) })
+  local words = tables.append({ table.unpack(self.words) }, arguments)
   local child <close> = process.start(words, { input = input, stderr = "stdout", folder = "/",
     environment = VARIABLES, clean_environment = true, timeout = seconds,
     max_output = MOST_OUTPUT })

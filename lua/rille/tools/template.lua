@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local json = require("rille.json")
+local tables = require("rille.tables")
 local unicode = require("rille.unicode")
 
 --- What a chat template writes between two replies of the model, as token ids.
@@ -112,7 +113,7 @@ function Template:ids_after_reply(messages, stop_id)
   for part in (text .. SPLIT):gmatch("(.-)" .. SPLIT) do
     local more = self.tokenizer:encode(part,
       { add_special_tokens = false, after = ids[#ids] or stop_id or -1 })
-    table.move(more, 1, #more, #ids + 1, ids)
+    tables.append(ids, more)
   end
   if #ids == 0 then
     errors.fail("with no chat template, an observation cannot be empty")

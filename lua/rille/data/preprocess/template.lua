@@ -2,6 +2,7 @@ local contains = require("rille.tables").contains
 local errors = require("rille.errors")
 local json = require("rille.json")
 local suggest = require("rille.suggest")
+local tables = require("rille.tables")
 
 --- A prompt format made of slots, each of which is tokenized by itself.
 ---@class rille.data.Template
@@ -109,7 +110,7 @@ function Template:append(ids, slots, content)
     local tokens = type(slot) == "string" and self:bare(filled(slot, content))
       or slot[1] == "eos_token" and { self.eos_id }
       or { self:token(slot.token or self.tokenizer.config.special_tokens.bos_token, "bos_token") }
-    table.move(tokens, 1, #tokens, #ids + 1, ids)
+    tables.append(ids, tokens)
   end
   return ids
 end

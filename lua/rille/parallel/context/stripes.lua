@@ -59,7 +59,7 @@ function Stripes:divide(ranks)
   end
   for rank, list in ipairs(lists) do
     counts[rank] = #list
-    table.move(list, 1, #list, #by_rank + 1, by_rank)
+    tables.append(by_rank, list)
   end
   for place, i in ipairs(by_rank) do
     places[i + 1] = place - 1
