@@ -3,7 +3,7 @@
 COMM_LIBRARY := $(BUILD)/lib/librille.a
 
 $(COMM_LIBRARY): $(filter $(addprefix $(BUILD)/host/,comm/% core/error.o core/platform.o \
-  device/launches.o io/library.o device/dtype.o),$(OBJECTS))
+  core/threads.o device/launches.o io/library.o device/dtype.o),$(OBJECTS))
 	@mkdir -p $(@D)
 	@echo "ar   $@"
 	@rm -f $@ && $(AR) rcs $@ $^

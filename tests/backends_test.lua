@@ -24,7 +24,7 @@ end
 function T.test_a_back_end_built_out_of_tree_computes()
   local found = build_example("example")
   lu.assertStrContains(support.succeed({ "devices" }, found),
-    "example Example accelerator, 1.0 GiB")
+    "example Example accelerator, 1 GiB")
   lu.assertEquals(support.succeed({ "-e", [[local x = rille.tensor({ 3, 4 }):to("example")
     return x.device, require("rille.tensor.ops").sum_squares(x):item(), pcall(x.exp, x)]] }, found),
     "example\t25.0\tfalse\texp: example has no unary kernel\n")
