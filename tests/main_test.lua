@@ -14,6 +14,14 @@ function T.test_a_script_gets_its_arguments_however_it_was_saved()
   lu.assertEquals(support.succeed({ script, "--x", "y" }), script .. "\t--x\ty\n")
 end
 
+function T.test_a_script_in_a_windows_code_page_runs_with_a_warning()
+  local script = support.temp_file(".lua", "\r\n\rprint(#'caf\xe9')")
+  lu.assertEquals({ support.succeed({ script }) }, { "4\n", ("warning: %s:3: this line is not "
+    .. "UTF-8, as data and samples are; save the file as UTF-8\n"):format(script) })
+  lu.assertEquals({ support.succeed({ support.temp_file(".lua", "print(#'café')") }) },
+    { "5\n", "" })
+end
+
 function T.test_help_and_version()
   lu.assertStrContains(support.succeed({ "--help" }), "Lists the features")
   lu.assertStrMatches(support.succeed({ "--version" }), "rille %d+%.%d+%.%d+\n")

@@ -1,5 +1,6 @@
 local errors = require("rille.errors")
 local home = require("rille.home")
+local plain_text = require("rille.plain_text")
 
 --- Turns any error into one message that points at the user's own code.
 ---@class rille.explain
@@ -13,6 +14,8 @@ local M = {}
 
 local NOT_ASCII = "; outside strings and comments, Lua takes only ASCII: retype any curly quote or "
   .. "no-break space, and save the file as UTF-8"
+
+local warned = {}
 
 local function is_users(source)
   local path = source:match("^@(.*)")
@@ -74,6 +77,17 @@ function M.handler(problem)
   return explained
 end
 
+--- Lua takes any bytes in a string, but one in a Windows code page never equals a model's text.
+local function warn_of_encoding(code, path)
+  local _, fault = utf8.len(code)
+  if fault and not warned[path] then
+    warned[path] = true
+    local line = select(2, plain_text.normal(code:sub(1, fault)):gsub("\n", "")) + 1
+    require("rille.terminal").warn(("%s:%d: this line is not UTF-8, as data and samples are; save "
+      .. "the file as UTF-8"):format(path, line))
+  end
+end
+
 --- Compiles a user's Lua file, as saved by any editor.
 ---@param text string
 ---@param path string
@@ -88,6 +102,7 @@ function M.compile(text, path, prelude, globals)
     errors.fail("%s%s%s", message:find(path, 1, true) and "" or path .. ": ", message,
       message:find("near '<\\[12]%d%d>'$") and NOT_ASCII or "")
   end
+  warn_of_encoding(code, path)
   return chunk --[[@as function]]
 end
 
