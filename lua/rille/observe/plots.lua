@@ -51,7 +51,7 @@ function M.read(folder)
   local all = json.array()
   for _, name in ipairs(fs.is_folder(folder .. "/plots") and fs.list(folder .. "/plots") or {}) do
     local path = folder .. "/plots/" .. name
-    local set = name:find("%.json$") and json.read(path)
+    local set = name:find("%.json$") and json.read(fs.check_ordinary(path))
     if set and not (json.is_object(set) and set.format == FORMAT and json.is_array(set.plots)) then
       errors.fail("%s is not of format %d, which this rille reads", path, FORMAT)
     elseif set then

@@ -23,7 +23,7 @@ local CHUNK, LONGEST_LINE = 1 << 16, 1 << 26
 function Records.open(path)
   local records = { path = path, size = 0, buffer = "", start = 1, offset = 0, line = 0 }
   if fs.exists(path) then
-    local file, problem = io.open(path, "rb")
+    local file, problem = io.open(fs.check_ordinary(path), "rb")
     records.file, records.size = file or errors.fail("cannot read %s", problem), fs.size(path)
   end
   return setmetatable(records, Records)

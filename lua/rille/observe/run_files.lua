@@ -28,7 +28,7 @@ function M.read(folder)
     errors.fail("%s holds no run: it has no run.json", folder)
   end
   ---@cast record table
-  local options = yaml.read(folder .. "/config.yaml")
+  local options = yaml.read(fs.check_ordinary(folder .. "/config.yaml"))
   if not json.is_object(options) then
     errors.fail("%s/config.yaml must be a map of options", folder)
   end

@@ -141,6 +141,11 @@ local function read_checked(path)
       and json.is_object(state.files)) then
     errors.fail("state.json lacks a field")
   end
+  for _, name in ipairs(json.keys(state.journals)) do
+    if math.type(state.journals[name]) ~= "integer" or state.journals[name] < 0 then
+      errors.fail("state.json gives %s no count of bytes", name)
+    end
+  end
   for _, name in ipairs(json.keys(state.files)) do
     local size = fs.size(path .. "/" .. name)
     if size ~= state.files[name] then

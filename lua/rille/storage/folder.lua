@@ -25,7 +25,8 @@ function Folder.inspect(path)
   if not fs.exists(path .. "/run.json") then
     return false
   end
-  local record, metrics = json.read(path .. "/run.json"), path .. "/metrics.jsonl"
+  local record = json.read(fs.check_ordinary(path .. "/run.json"))
+  local metrics = path .. "/metrics.jsonl"
   if not json.is_object(record) or record.format ~= FORMAT then
     errors.fail("%s/run.json is not of format %d, which this rille reads", path, FORMAT)
   end

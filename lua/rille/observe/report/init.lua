@@ -15,7 +15,8 @@ local M = {}
 local MOST_CHANGES = 100
 
 local function title_of(change)
-  local words = { change.action, change.action ~= "set" and change.name or nil }
+  local is_named = change.action ~= "set" and type(change.name) == "string"
+  local words = { change.action, is_named and change.name or nil }
   for _, name in ipairs(json.is_object(change.options) and json.keys(change.options) or {}) do
     if change.action == "set" or name:gsub("_", "-") ~= change.name then
       words[#words + 1] = ("%s = %s"):format(name, option_values.show(change.options[name]))
