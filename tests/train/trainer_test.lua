@@ -73,6 +73,7 @@ function T.test_long_rows_are_counted_and_reported()
   local _, metrics, stderr = train("dpo", table.unpack(table.move({ 5 }, 1, 1, 7, flags)))
   lu.assertStrContains(stderr, "1 of 5 rows are left out: their prompts alone fill --max-length 5")
   lu.assertStrMatches(stderr, ".*3 of 4 rows of %S+ are cut to %-%-max%-length 5.*")
+  lu.assertStrContains(stderr, "4 rows; 1 step makes 1 epoch\n")
   lu.assertEquals({ metrics[1].truncated, metrics[1].accuracy }, { 0.75, 0 })
   lu.assertAlmostEquals(metrics[1].loss, math.log(2), 1e-6)
   lu.assertStrContains(select(3, train("reward-model", table.unpack(flags))),
