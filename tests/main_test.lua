@@ -54,11 +54,11 @@ function T.test_an_error_is_one_message_with_the_users_whole_path_and_line()
     "traceback")
 end
 
-function T.test_a_closed_pipe_is_quiet_and_a_failed_write_is_an_error()
+function T.test_a_closed_pipe_and_a_failed_write_are_each_named()
   local log = support.temp_path()
   local endless = support.command({ "-e", "while true do print(1) end" })
   os.execute(("trap '' PIPE; %s 2>%s | head -n 1 >/dev/null"):format(endless, log))
-  lu.assertEquals(fs.read(log), "")
+  lu.assertEquals(fs.read(log), "rille: the reader of the output has closed the pipe\n")
   for _, arguments in ipairs({ { "-e", "print(1)" }, { "hooks", "--help" } }) do
     lu.assertEquals(select(3, os.execute(support.command(arguments) .. " >/dev/full 2>" .. log)), 1)
     lu.assertStrContains(fs.read(log), "cannot write to standard output")

@@ -30,4 +30,27 @@ function T.test_a_function_that_has_moved_is_still_in_its_old_module()
   lu.assertEquals(require("rille.observe.machine").gibibytes(3 << 29), "1.5 GiB")
 end
 
+function T.test_a_mesh_still_takes_a_commands_options()
+  local Mesh = require("rille.parallel.mesh")
+  local options = { ranks = 8, tensor_parallel = 2, context_parallel = 2, expert_parallel = 1,
+    rollout_pipeline_parallel = 4 }
+  lu.assertEquals(Mesh.new(options, 8, 0).degrees,
+    { data = 2, tensor = 2, context = 2, expert = 1, pipeline = 1 })
+  lu.assertEquals(Mesh.new(options, 8, 0, "rollout_").degrees,
+    { data = 1, tensor = 2, context = 1, expert = 1, pipeline = 4 })
+  lu.assertTrue((Mesh.uses(options, "pipeline")))
+  lu.assertEquals({ Mesh.uses(options, "expert") }, { false, "--expert-parallel is 1" })
+  options.ranks = 4
+  require("tests.support").raises("needs 8 ranks", Mesh.check, options)
+end
+
+function T.test_a_hub_still_takes_a_set_of_roles()
+  local options = { rollout_workers = 2, worker_timeout = 9, worker_devices = {}, device = "cpu",
+    dock_shards = 1 }
+  local settings = { roles = { rollout = true }, counts = { rollout = 2 }, timeout = 9,
+    devices = { "cpu" }, dock = { shards = 1 } }
+  lu.assertEquals(require("rille.released").workers({ rollout = true }, options), settings)
+  lu.assertIs(require("rille.released").workers(settings, options), settings)
+end
+
 return T

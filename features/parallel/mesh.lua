@@ -107,21 +107,12 @@ return rille.feature({
   live = false,
   conflicts = { "graph-capture", "shard-parameters" },
   is_needed = function(config)
-    local most = 1
-    for _, axis in pairs(layout_of(config)) do
-      most = math.max(most, axis.degree or 1, axis.sampling or 1)
-    end
-    return most > 1, "no axis has a degree above 1"
+    return require("rille.parallel.mesh").uses(layout_of(config))
   end,
   layout = layout_of,
   validate = function(config)
-    if config.data_parallel == false then
-      return "it needs data-parallel, which is switched off"
-    elseif config.ranks or not config.hostfile then -- a hostfile's count is known only on the ranks
-      local Mesh = require("rille.parallel.mesh") -- which refuses degrees that do not divide them
-      Mesh.new(layout_of(config), config.ranks or 1, 0)
-      Mesh.new(layout_of(config), config.ranks or 1, 0, true)
-    end
+    return config.data_parallel == false and "it needs data-parallel, which is switched off"
+      or require("rille.parallel.mesh").check(config, layout_of(config))
   end,
   patch = function(hooks, config)
     local Mesh = require("rille.parallel.mesh")

@@ -91,9 +91,9 @@ return rille.feature({
   end,
   validate = function(config)
     for _, source in ipairs(config.tools) do
-      local url = source:match("%a+://.*")
-      if url then
-        require("rille.http").check_url(url, "--tools", "put it in a YAML tool file")
+      if source:find("%a+://[^/]*@") then
+        require("rille.terminal").warn("the password in --tools is stored with the run, and shown "
+          .. "in its report; put that address in a YAML tool file")
       end
     end
     return not config.max_new_tokens and "it serves only commands that sample" or nil

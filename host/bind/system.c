@@ -64,13 +64,25 @@ static void handle(int number, void (*handler)(int), int flags) {
   sigaction(number, &action, NULL);
 }
 
+/* With SA_RESETHAND, so that the signal then takes its course. */
+static void explain_closed_pipe(int number) {
+  static const char message[] = "rille: the reader of the output has closed the pipe\n";
+  const ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+  (void)written;
+  raise(number);
+}
+
 static int system_catch_signals(lua_State *L) {
   void (*handler)(int) = lua_toboolean(L, 1) ? note_signal : SIG_DFL;
   pending_signal = 0;
   handle(SIGINT, handler, (int)SA_RESETHAND); /* so a second Ctrl-C kills */
   handle(SIGTERM, handler, 0);
   handle(SIGUSR1, handler, 0);
-  handle(SIGPIPE, handler, 0);
+  if (lua_toboolean(L, 1)) {
+    handle(SIGPIPE, note_signal, 0);
+  } else {
+    handle(SIGPIPE, explain_closed_pipe, (int)SA_RESETHAND);
+  }
   struct sigaction hangup;
   if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) { /* not under nohup */
     handle(SIGHUP, handler, 0);
@@ -96,7 +108,7 @@ static int system_pending_signal(lua_State *L) {
 
 static int system_prepare_output(lua_State *L) {
   (void)L;
-  handle(SIGPIPE, SIG_DFL, 0);
+  handle(SIGPIPE, explain_closed_pipe, (int)SA_RESETHAND);
   handle(SIGXFSZ, SIG_IGN, 0);
   /* Or the next file would take a closed stream's number, and messages would land in it. */
   for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {

@@ -62,11 +62,10 @@ end
 --- Refuses an option's address if it cannot be called, or if its password would be stored.
 ---@param url string
 ---@param flag string
----@param remedy? string
-function M.check_url(url, flag, remedy)
+function M.check_url(url, flag)
   if url:find("^%a+://[^/]*@") then
-    errors.usage("%s: an address must hold no password, since options are stored and shown; %s",
-      flag, remedy or "give a key through the environment")
+    errors.usage("%s: an address must hold no password, since options are stored and shown; give "
+      .. "a key through the environment", flag)
   elseif not M.is_url(url) then
     errors.usage("%s: %q is no address that starts with http:// or https://", flag, url)
   end

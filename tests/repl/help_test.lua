@@ -15,7 +15,7 @@ end
 function T.test_the_library_and_the_host()
   local tensor = rille.ones({ 2 })
   for value, part in pairs({
-    [rille.fs.read] = "read(path)\n  A file's bytes.",
+    [rille.fs.read] = "read(path, most_bytes)\n  A file's bytes.",
     [require("rille.host.system").now] = "Seconds on a clock",
     [tensor.numel] = "Tensor:numel()\n  The number of elements.",
     [tensor.exp] = "fun(x: rille.Tensor): rille.Tensor",

@@ -1,5 +1,4 @@
 local MockService = require("tests.support.mock_service")
-local judge_key = require("rille.rewards.judge_key")
 local lu = require("luaunit")
 local rewards = require("rille.rewards")
 local support = require("tests.support")
@@ -60,40 +59,12 @@ function T.test_the_key_is_in_no_message_and_no_file_of_the_run()
   lu.assertEquals(select(3, os.execute(("grep -rq %s %s"):format(KEY, out))), 1)
 end
 
-function T.test_the_usual_key_goes_to_an_unknown_address_only_when_asked()
-  local service <close> = MockService.new(function(request)
-    return request.headers.authorization and saying("Score: 10") or { status = 401 }
-  end)
-  local url = service.url:gsub("127%.0%.0%.1", "127.1") -- the mock, by a name that rille doubts
-  local function run(base_url, ...)
-    return service:rille({ "grade", "--data", training.data({ { completion = "a" } }), "--reward",
-      "judge:big", "--judge-url", url .. "/v1", ... },
-      { OPENAI_API_KEY = KEY, OPENAI_BASE_URL = base_url })
-  end
-  lu.assertStrContains(run("").stderr, "no key was sent: name its variable, as in --judge-key-env")
+function T.test_a_refusal_says_that_no_key_was_sent()
+  local service <close> = MockService.new(function() return { status = 401 } end)
+  local result = service:rille({ "grade", "--data", training.data({ { completion = "a" } }),
+    "--reward", "judge:big", "--judge-url", service.url .. "/v1" }, { OPENAI_API_KEY = "" })
+  lu.assertStrContains(result.stderr, "no key was sent, since OPENAI_API_KEY is not set")
   lu.assertNil(service.requests[1].headers.authorization)
-  lu.assertEquals(run("", "--judge-key-env", "OPENAI_API_KEY").stdout, '{"reward":1.0}\n')
-  lu.assertEquals(run(url .. "/v1/").stdout, '{"reward":1.0}\n')
-  lu.assertEquals(service.requests[3].headers.authorization, "Bearer " .. KEY)
-end
-
-function T.test_which_addresses_the_usual_key_is_meant_for()
-  for url, is_meant in pairs({
-    ["https://api.openai.com/v1"] = true, ["https://EU.api.openai.com:443"] = true,
-    ["http://localhost:8000/v1"] = true, ["http://[::1]:8000"] = true, ["http://0.0.0.0:1"] = true,
-    ["https://base.example/other"] = true, ["http://base.example/v1"] = false,
-    ["https://base.example:8443"] = false, ["http://api.openai.com/v1"] = false,
-    ["https://api.openai.com.example"] = false, ["https://a.example/api.openai.com"] = false,
-    ["http://localhost.example"] = false, ["http://127.0.0.1.example"] = false,
-    ["http://a.example?localhost"] = false, ["http://192.0.2.1:8000"] = false,
-  }) do
-    lu.assertEquals(judge_key.is_meant_for(url, "https://base.example/v1"), is_meant, url)
-  end
-end
-
-function T.test_the_key_variable_that_older_runs_store_needs_no_judge()
-  lu.assertEquals(rewards.load("exact", { judge_key_env = "OPENAI_API_KEY" }).name, "exact")
-  support.raises("--judge-key-env is for a judge", rewards.load, "exact", { judge_key_env = "K" })
 end
 
 function T.test_a_secret_in_a_flag_is_refused_before_it_is_stored()

@@ -90,16 +90,12 @@ function T.test_the_search_protocol()
     .. 'Doc 2 (Title: B)\\nthree\\n---\\nDoc 1 (Title: C)\\nfour"}' })
 end
 
-function T.test_a_password_in_an_address_is_refused_before_there_is_a_folder()
+function T.test_a_password_in_an_address_is_warned_of()
   local service <close> = MockService.new(error)
   local url = service.url:gsub("//", "//me:hunter2@")
-  for _, source in ipairs({ "search:" .. url, "code_interpreter:" .. url:upper(), url }) do
-    local out = support.temp_path()
-    local result = service:rille(training.arguments(out, "--tools", source))
-    lu.assertStrContains(result.stderr, "--tools: an address must hold no password")
-    lu.assertNotStrContains(result.stderr:lower(), "hunter2")
-    lu.assertEquals({ result.code, fs.exists(out) }, { 2, false })
-  end
+  local result = service:rille(training.arguments(support.temp_path(), "--tools", "search:" .. url))
+  lu.assertStrContains(result.stderr, "the password in --tools is stored with the run")
+  lu.assertNotStrContains(result.stderr, "hunter2")
 end
 
 function T.test_mistakes_in_a_tool_file_are_named()

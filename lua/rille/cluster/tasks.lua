@@ -83,7 +83,8 @@ local function pause()
   end
   local signal = system.pending_signal()
   if signal then
-    local failure = errors.new(EXIT_CODES[signal], signal == "SIGPIPE" and "" or "interrupted")
+    local failure = errors.new(EXIT_CODES[signal],
+      signal == "SIGPIPE" and "the reader of the output has closed the pipe" or "interrupted")
     failure.is_interruption = true
     error(failure)
   end

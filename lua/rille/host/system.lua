@@ -42,8 +42,8 @@ function M.outlive_closed_pipes() end
 ---@return "SIGINT"|"SIGTERM"|"SIGUSR1"|"SIGPIPE"|"SIGHUP"|nil name
 function M.pending_signal() end
 
---- Makes a closed pipe end the process quietly and a file size limit fail the write, whatever the
---- parent process chose. A standard stream that is closed keeps its number: there is no input,
+--- Makes a closed pipe end the process with a message and a file size limit fail the write,
+--- whatever the parent chose. A standard stream that is closed keeps its number: there is no input,
 --- results fail to be written, and messages are dropped.
 function M.prepare_output() end
 

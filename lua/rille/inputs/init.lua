@@ -56,8 +56,8 @@ M.prompt_options = {
   title = "Prompts",
   { name = "system_prompt", metavar = "TEXT", help = "Goes before prompts that have none" },
   { name = "chat_template", metavar = "FILE", can_be_off = true,
-    help = "A Jinja file, or JSON that holds one, in place of the model's template; with none, text "
-      .. "is taken as it is",
+    help = "A Jinja file, or JSON that holds one, in place of the model's template; with none, "
+      .. "text is taken as it is",
     known_as = { trl = "chat_template_path" } },
   { name = "template_args", type = "map",
     help = "For the template, such as enable_thinking=false",

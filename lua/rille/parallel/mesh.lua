@@ -1,4 +1,5 @@
 local meeting = require("rille.ranks.meeting")
+local released = require("rille.released")
 
 --- How a model is to be divided along one axis. That axis's module may add fields.
 ---@class rille.Axis
@@ -44,14 +45,33 @@ end
 
 --- A layout's degrees without the data axis, and their product. In sampling, context ranks count as
 --- data ranks.
-local function degrees_in(layout, is_sampling)
+---@param layout rille.Layout
+---@param is_sampling? boolean
+---@return table<string, integer> degrees
+---@return integer ranks
+function Mesh.degrees_in(layout, is_sampling)
   local degrees, ranks = {}, 1
+  layout = released.layout(layout)
   for _, axis in ipairs(Mesh.AXES) do
     local given = not (is_sampling and axis == "context") and layout[axis] or {}
     degrees[axis] = is_sampling and given.sampling or given.degree or 1
     ranks = ranks * degrees[axis]
   end
   return degrees, ranks
+end
+
+--- Tells whether a layout divides a model along an axis, or along any, to train or to sample.
+---@param layout rille.Layout
+---@param axis? string
+---@return boolean
+---@return string reason For a feature that is off.
+function Mesh.uses(layout, axis)
+  local is_used = false
+  for _, is_sampling in ipairs({ false, true }) do
+    local degrees, ranks = Mesh.degrees_in(layout, is_sampling)
+    is_used = is_used or (degrees[axis] or ranks) > 1
+  end
+  return is_used, axis and ("--%s-parallel is 1"):format(axis) or "no axis has a degree above 1"
 end
 
 --- Lays some ranks out. It refuses a layout that does not divide them.
@@ -61,7 +81,8 @@ end
 ---@param is_sampling? boolean
 ---@return rille.Mesh
 function Mesh.new(layout, size, rank, is_sampling)
-  local degrees, needed = degrees_in(layout, is_sampling)
+  layout = released.layout(layout)
+  local degrees, needed = Mesh.degrees_in(layout, is_sampling)
   local self = setmetatable({ size = size, rank = rank, degrees = degrees, layout = layout,
     comms = {} }, Mesh)
   if size % needed ~= 0 then
@@ -175,14 +196,26 @@ function Mesh:comm(axis)
   return self.comms[axis] or error(("the %s axis has no other rank to work with"):format(axis))
 end
 
+--- Refuses degrees that do not divide `--ranks`. With a hostfile, that is known only on the ranks.
+---@param options table<string, any>
+---@param layout? rille.Layout
+function Mesh.check(options, layout)
+  if options.ranks or not options.hostfile then
+    Mesh.new(layout or options, options.ranks or 1, 0)
+    Mesh.new(layout or options, options.ranks or 1, 0, true)
+  end
+end
+
 --- Refuses a layout that does not divide a model, from its config alone.
 ---@param layout rille.Layout
 ---@param model? string
 ---@param offline? boolean
 function Mesh.check_model(layout, model, offline)
-  for _, is_sampling in ipairs(model and next(layout) and { false, true } or {}) do
+  local options = layout --[[@as table<string, any>]] -- as it was first released
+  model, offline = model or options.model, offline or options.offline
+  for _, is_sampling in ipairs(model and Mesh.uses(layout) and { false, true } or {}) do
     local loading = require("rille.models.loading")
-    local _, size = degrees_in(layout, is_sampling)
+    local _, size = Mesh.degrees_in(layout, is_sampling)
     loading.sketch(loading.base_config_of(assert(model), offline),
       Mesh.new(layout, size, 0, is_sampling))
   end

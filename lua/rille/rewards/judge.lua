@@ -3,7 +3,6 @@ local errors = require("rille.errors")
 local http = require("rille.http")
 local jinja = require("rille.text.jinja")
 local json = require("rille.json")
-local judge_key = require("rille.rewards.judge_key")
 local outside = require("rille.rewards.outside")
 local plain_text = require("rille.plain_text")
 
@@ -153,7 +152,10 @@ return function(name, options)
   local judge = { name = "the judge " .. name, model_name = name, options = options,
     render = template(options.judge_prompt) }
   if options.judge_url then
-    judge.key, judge.advice = judge_key.find(options.judge_url, options.judge_key_env)
+    local variable = options.judge_key_env
+    judge.key = outside.key(variable, variable ~= "OPENAI_API_KEY" and "--judge-key-env" or nil)
+    judge.advice = not judge.key and ("; no key was sent, since %s is not set"):format(variable)
+      or nil
     judge.name = ("%s at %s"):format(judge.name, options.judge_url)
   else
     judge.model = outside.model(name, options)

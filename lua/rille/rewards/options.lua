@@ -24,9 +24,8 @@ M.group = {
     help = "The environment variable that holds a service's bearer token" },
   { name = "judge_url", metavar = "URL",
     help = "An OpenAI-compatible endpoint, up to /v1; without it the judge is a local model" },
-  { name = "judge_key_env", metavar = "VARIABLE",
-    help = "The environment variable that holds the endpoint's key; by default OPENAI_API_KEY, but "
-      .. "only for OpenAI, this host and OPENAI_BASE_URL" },
+  { name = "judge_key_env", default = "OPENAI_API_KEY", metavar = "VARIABLE",
+    help = "The environment variable that holds the endpoint's key" },
   { name = "judge_prompt", metavar = "FILE", help = "A Jinja template of what the judge is asked" },
   { name = "judge_scale", type = "number", default = 10, above = 0,
     help = "The judge's highest score, which gives a reward of 1" },
@@ -41,9 +40,6 @@ local READERS = {
   { "^judge_key", "a judge with --judge-url", "endpoint" },
   { "^judge_", "a judge", "judge" },
 }
-
---- What the config.yaml of older runs holds, whatever their reward.
-local STORED_DEFAULTS = { judge_key_env = "OPENAI_API_KEY" }
 
 --- A view of a command's options in which those that it lacks have their defaults.
 ---@param given table<string, any>
@@ -61,9 +57,7 @@ end
 ---@param has_kind table<string, boolean>
 function M.check_used(options, has_kind)
   for _, option in ipairs(M.group) do
-    local value = options[option.name]
-    local is_given = value ~= option.default and value ~= STORED_DEFAULTS[option.name]
-    for _, readers in ipairs(is_given and value ~= nil and READERS or {}) do
+    for _, readers in ipairs(options[option.name] ~= option.default and READERS or {}) do
       if option.name:find(readers[1])
         and not (has_kind[readers[3]] or has_kind[readers[4]] or has_kind[readers[5]]) then
         errors.usage("--%s is for %s, and --reward has none", option.name:gsub("_", "-"),

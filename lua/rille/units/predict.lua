@@ -144,7 +144,8 @@ local function fill_from(job, values, gaps, first)
   local patches = task.seq_len // size
   local start = math.max(1, math.min(first - patches // 2 * size, #values - task.seq_len + 1))
   local own = (first - start) // size + 1
-  local hidden = hidden_around(own, patches, networks.hidden_count(patches, task.mask_rate),
+  local count = task.mask_rate and networks.hidden_count(patches, task.mask_rate) or 1
+  local hidden = hidden_around(own, patches, count,
     function(patch) return gaps:narrow(1, start + (patch - 1) * size, size):any():item() end)
   local output = Pass.new(job.model, task):reconstruct(
     on_device(values:narrow(1, start, task.seq_len)):unsqueeze(1), tensor.tensor({ hidden }))

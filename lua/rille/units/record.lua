@@ -75,7 +75,7 @@ local function read_task(stored)
     deviation = list_of(stored, "deviation", "number", width),
     columns = stored:get("columns") and list_of(stored, "columns", "string", width),
     threshold = stored:get("threshold") and of_type(stored, "threshold", "number"),
-    mask_rate = kind == "imputation" and stored:number("mask_rate") or nil,
+    mask_rate = stored:get("mask_rate") and stored:number("mask_rate"),
   }
   if kind == "classification" then
     task.num_class = stored:size("num_class", nil, LONGEST)

@@ -29,9 +29,10 @@ local ROUND_SAMPLES = 1 << 32
 --- Nothing is drawn until the first round.
 ---@param hub rille.workers.Hub
 ---@param state rille.workers.AheadState
----@param lead integer
+---@param lead? integer By default, the run's staleness.
 ---@return rille.workers.Ahead
 function Ahead.new(hub, state, lead)
+  lead = lead or hub.run.options.staleness
   return setmetatable({ hub = hub, state = state, lead = lead, under_way = {} }, Ahead)
 end
 

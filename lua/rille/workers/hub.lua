@@ -53,6 +53,7 @@ Hub.ROLES = { "rollout", "reward", "reference", "critic", "vision" }
 ---@param settings rille.workers.Settings
 ---@return rille.workers.Hub
 function Hub.new(run, settings)
+  settings = require("rille.released").workers(settings, run.options)
   return setmetatable({ run = run, settings = settings, roles = settings.roles, orders = 0,
     is_leading = run.comm.rank == 0, launch = briefing.launch_of(run.command), names = {},
     repeats = 0, told = 0 }, Hub)

@@ -229,7 +229,7 @@ end
 
 --- Does what the options of `rille worker` say.
 ---@param options table<string, any>
----@param own table<string, any> Options of its pipeline, in place of the run's.
+---@param own? table<string, any> Options of its pipeline, in place of the run's.
 function Worker.main(options, own)
   local dock <close> = require("rille.dock").connect(options.run,
     { key = options.key, job_key = options.job_key })
@@ -245,7 +245,7 @@ function Worker.main(options, own)
   self.briefing_topic = dock:topic("briefing")
   self.briefing = self.briefing_topic:get_rows(nil, { "briefing" }, { 1 }).data.briefing[1]
   self:check_place()
-  self:start(own)
+  self:start(own or require("rille.released").worker_options(options))
 end
 
 return Worker

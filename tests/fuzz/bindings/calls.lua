@@ -5,12 +5,13 @@ local fs = require("rille.fs")
 local values = require("tests.fuzz.bindings.values")
 local choose, tensor = values.choose, values.tensor
 
-local TOKENIZER = [[{"model": {"vocab": {"a": 0, "b": 1, "ab": 2, "<0xC3>": 4}, "merges": ["a b"]}}]]
+local TOKENIZER =
+  [[{"model": {"vocab": {"a": 0, "b": 1, "ab": 2, "<0xC3>": 4}, "merges": ["a b"]}}]]
 local IMAGE = fs.read("tests/fixtures/images/tiny.png")
 local KINDS = { "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "reduce",
   "gather", "scatter", "barrier", "send", "receive", "send_receive" }
-local OPTIONS = { "send_limit", "receive_limit", "mandatory", "heartbeat", "silence", "curve_server",
-  "public_key", "secret_key", "server_key", "zap_domain" }
+local OPTIONS = { "send_limit", "receive_limit", "mandatory", "heartbeat", "silence",
+  "curve_server", "public_key", "secret_key", "server_key", "zap_domain" }
 
 local function number() return choose(values.NUMBERS) end
 local function brief() return choose({ 0, 1e-9, -1, 0 / 0 }) end

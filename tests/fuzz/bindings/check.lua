@@ -3,7 +3,7 @@ local lu = require("luaunit")
 local process = require("rille.process")
 local support = require("tests.support")
 
--- Runs run.lua, which must end well, with a fair share of calls of either outcome. Gives its report.
+-- Runs run.lua, which must end well, with a fair share of calls of either outcome. Gives a report.
 return function(part, seed, calls, device)
   lu.skipIf(support.read("/proc/sys/vm/overcommit_memory") == "1\n", "this system grants any size")
   local run = process.run({ support.executable, "tests/fuzz/bindings/run.lua", part, seed, calls,

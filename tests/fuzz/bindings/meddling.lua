@@ -42,7 +42,7 @@ function values.callback()
   end
 end
 
--- Makes a call, and gives what `pcall` does. If `is_disturbed`, a finaliser runs at the call's first
+-- Makes a call and gives what `pcall` does. If `is_disturbed`, a finaliser runs at the call's first
 -- allocation: a restart makes a collection due, and that of the young objects is done at once.
 function M.run(action, arguments, is_disturbed)
   call, is_recursing = { action = action, arguments = arguments }, false

@@ -27,7 +27,8 @@ local function record(name)
     calls[#calls + 1] = (size < 30000 or #calls == 0) and arguments or nil
   end
   cases[name](trial)
-  return trial.op == name and calls or { table.pack(rille.ones(21, 37, { device = "cpu" }):retain()) }
+  return trial.op == name and calls
+    or { table.pack(rille.ones(21, 37, { device = "cpu" }):retain()) }
 end
 
 local function map_tensors(arguments, action)
