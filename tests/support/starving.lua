@@ -64,14 +64,14 @@ end
 
 -- Refuses `count` requests in a row, at each of `points` places from the start of a run to its end.
 -- Gives how many of those runs failed.
-function M.sweep(points, count, per_caller, attempt)
+function M.sweep(points, count, per_caller)
   local report, failures = support.temp_path(), 0
   train(failing({ FAIL_REPORT = report, FAIL_PER_CALLER = per_caller }), support.temp_path())
   local requests = tonumber(support.read(report))
   points = math.min(points, requests)
   for point = 1, points do
     local at = point * requests // (points + 1) + 1
-    local has_failed = (attempt or function(f, ...) return f(...) end)(check, failing({ FAIL_AT = at, FAIL_COUNT = count,
+    local has_failed = check(failing({ FAIL_AT = at, FAIL_COUNT = count,
       FAIL_PER_CALLER = per_caller }), ("%d from %d of %d"):format(count, at, requests))
     failures = failures + (has_failed and 1 or 0)
   end
