@@ -106,6 +106,7 @@ return rille.feature({
   },
   costs = {
     layer = function(kept, place, config)
+      ---@type table<string, true>, number
       local is_swapped, norm = require("rille.tables").set_of(config.swap_modules), kept.norms / 2
       kept.input = is_swapped.input_norm and 0 or kept.input
       if is_swapped.self_attention then

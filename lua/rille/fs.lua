@@ -72,7 +72,7 @@ function M.read(path, most_bytes)
     end
     parts[#parts + 1], size = part, size + #part
   end
-  return errors.fail("%s is over the limit of %d bytes", path, most_bytes)
+  error(errors.new(1, ("%s is over the limit of %d bytes"):format(path, most_bytes)))
 end
 
 --- Waits until a file's bytes, or a folder's names, are on disk.

@@ -40,7 +40,10 @@ local SAMPLE_LIST = {
 }
 
 local function record(value, topic)
-  return json.is_object(value) and value or errors.fail("the job's %s cannot be read", topic)
+  if not json.is_object(value) then
+    errors.fail("the job's %s cannot be read", topic)
+  end
+  return value
 end
 
 --- The three commands.

@@ -84,7 +84,8 @@ function M.split(line, dialect, where, next_line)
     end
     at = separator_at + #dialect.separator
   end
-  return errors.fail("%s: the row has more than the limit of %d cells", where, MOST_CELLS)
+  error(errors.new(1, ("%s: the row has more than the limit of %d cells"):format(where,
+    MOST_CELLS)))
 end
 
 return M

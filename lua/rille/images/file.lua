@@ -143,6 +143,7 @@ end
 function M.pixels(bytes, name, height, width, device)
   local pixels = tensor.empty({ height, width, 3 }, { dtype = "u8", device = device })
   local whole = chunks.with_whole_palette(bytes) or errors.fail("%s: it lacks its palette", name)
+  ---@cast whole string
   local is_read, problem = host.read(whole, orientation_of(bytes), pixels)
   if not is_read then
     errors.fail("%s: %s", name, problem)

@@ -45,6 +45,7 @@ local function slice(list, first, last)
   return table.move(list, first, last or #list, 1, json.array())
 end
 
+---@return table[]
 local function joined(list, more)
   return tables.append(slice(list, 1), more)
 end

@@ -162,7 +162,7 @@ end
 
 --- Runs mpirun to its end, and passes its output on. It would answer a closed pipe by killing the
 --- ranks, and a full disk by dropping their results.
----@param launch rille.Launch
+---@param launch rille.MpiLaunch
 ---@param foreground boolean As for `rille.process`.
 ---@param watch? fun(job: rille.Process) Is called several times a second.
 ---@return integer code

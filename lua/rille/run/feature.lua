@@ -24,7 +24,7 @@ local M = {}
 ---@field conflicts? string[] Features or options that must be off.
 ---@field is_needed? fun(config: table): any, string? Decides in place of the flag and the level.
 --- Its second result may say why the feature is off.
----@field pre_validate? fun(config: table) Runs before the command checks its options.
+---@field pre_validate? fun(config: table): string? Runs before the command checks its options.
 ---@field post_validate? fun(config: table) Runs after that, to put back what was set aside.
 ---@field validate? fun(config: table): string? Runs last. A message, given or raised, refuses.
 ---@field early_patch? fun(hooks: rille.Patcher, config: table) Runs before any check or patch.

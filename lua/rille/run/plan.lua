@@ -42,14 +42,15 @@ end
 ---@private
 function Plan:misuse_of(feature)
   local serves, has = feature.serves, self.schema.by_name
-  return feature.needs_language_model and self.command.spec.has_no_language_model
-      and "it serves only language models"
-    or serves == "training" and not (has.steps or self:calls("run.step_end"))
-      and "this command trains nothing"
-    or serves == "sampling" and not self:calls("engine.generate")
-      and "it changes only sampling, and this command does none"
-    or serves == "rollouts" and not has.prompts_per_step and "it serves only trainers that sample"
-    or nil
+  if feature.needs_language_model and self.command.spec.has_no_language_model then
+    return "it serves only language models"
+  elseif serves == "training" and not (has.steps or self:calls("run.step_end")) then
+    return "this command trains nothing"
+  elseif serves == "sampling" and not self:calls("engine.generate") then
+    return "it changes only sampling, and this command does none"
+  elseif serves == "rollouts" and not has.prompts_per_step then
+    return "it serves only trainers that sample"
+  end
 end
 
 --- Tells whether the command has a use for a feature, and calls any hook that its text patches by

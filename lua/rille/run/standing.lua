@@ -35,7 +35,7 @@ local function compacted(layers)
 end
 
 local function with_text(features, change)
-  local list, place = tables.append({}, features), #features + 1
+  local list, place = tables.append({}, features), #features + 1 ---@type table[], integer
   for i, each in ipairs(features) do
     place = each.newest.name == change.name and i or place
   end

@@ -10,8 +10,10 @@ return function(path)
   local object = path:lower():find("%.json$") and source:find('^%s*{%s*"')
     and json.decode(source, path)
   if object then
-    source = type(object.chat_template) == "string" and object.chat_template
-      or errors.fail("%s has no text under chat_template", path)
+    if type(object.chat_template) ~= "string" then
+      errors.fail("%s has no text under chat_template", path)
+    end
+    source = object.chat_template
   end
   if not source:find("{[{%%]") then
     errors.fail("%s is no Jinja template: it has no {{ or {%%, so all prompts would be alike", path)

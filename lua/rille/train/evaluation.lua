@@ -69,7 +69,7 @@ local FORMAT, RECORD = 1, "/best.json"
 local function rival_of(candidate, folder)
   local record = fs.exists(folder .. RECORD) and json.read(folder .. RECORD)
   if record and not (json.is_object(record) and record.format == FORMAT
-    and type(record.value) == "number") then
+      and type(record.value) == "number") then
     errors.fail("%s is not of format %d, which this rille reads", folder .. RECORD, FORMAT)
   end
   return record and record.metric == candidate.metric and record.data == candidate.data and record

@@ -98,6 +98,7 @@ function M.read(folder)
   elseif stored:get("format") ~= FORMAT then
     errors.fail("%s is not of format %d, which this rille reads", path, FORMAT)
   end
+  ---@type table<string, any>
   local record = { shared_tokens = stored:flag("shared_tokens"), tasks = {} }
   for _, name in ipairs(M.SIZES) do
     record[name] = stored:size(name, nil, M.LARGEST[name])

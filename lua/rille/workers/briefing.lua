@@ -172,7 +172,8 @@ end
 ---@param folder string The real run's.
 function M.note_changes(run, changes, folder)
   for _, told in ipairs(changes) do
-    told.source = told.source and sources.find(folder, told.source)
+    local offered = told.source --[[@as any]]
+    told.source = offered and sources.find(folder, offered)
     table.insert(run.changes.list, told)
   end
 end

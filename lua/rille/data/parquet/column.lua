@@ -118,7 +118,7 @@ function Column:find_page(chunk)
     local header = pages.header(self.file, offset, chunk.limit)
     unless(not (header.dictionary and (chunk.dictionary or chunk[1])),
       "a dictionary is not its column's first page")
-    local rows = not header.dictionary and header.count > 0 and header.count
+    local rows = not header.dictionary and header.count > 0 and header.count ---@type integer|false
     if rows and self.leaf.repetition > 0 then
       local page = self:page(chunk, offset)
       unless(chunk[1] or page.repetitions:byte() == 0, "a column begins within a row")

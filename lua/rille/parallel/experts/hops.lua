@@ -64,8 +64,9 @@ end
 ---@param x rille.Tensor
 ---@return rille.Tensor arrived, integer[]? receive_counts
 function M.take(world, hop, x)
-  return world:all_to_all(x:detach():index_select(1, hop.picked),
+  local arrived, counts = world:all_to_all(x:detach():index_select(1, hop.picked),
     { send_counts = hop.send_counts, receive_counts = hop.receive_counts })
+  return arrived --[[@as rille.Tensor]], counts
 end
 
 --- Sends a row back for each that arrived. A token's are summed in f32, in their order, and rounded
