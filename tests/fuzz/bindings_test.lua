@@ -15,6 +15,11 @@ function T.test_wrong_calls_of_the_other_bindings_raise_and_never_crash_or_leak(
   fuzz("host", 1, 5000)
 end
 
+function T.test_a_shape_of_endless_length_is_refused()
+  local endless = setmetatable({}, { __len = function() return 1 << 62 end })
+  lu.assertErrorMsgContains("too many", rille.ones(2).permute, rille.ones(2), endless)
+end
+
 function T.test_a_script_cannot_reach_a_finaliser()
   local scope <close> = rille.scope()
   local slot = require("rille.host.patch_table").slot(print)

@@ -62,7 +62,7 @@ end
 ---@param ... integer
 ---@return integer[]
 function M.from(first, ...)
-  return type(first) == "table" and table.move(first, 1, #first, 1, {}) or { first, ... }
+  return type(first) == "table" and { table.unpack(first) } or { first, ... }
 end
 
 --- Turns a subscript or axis that may count from -1 backwards into one from 1 to `count`.
