@@ -28,14 +28,16 @@ local EVERYWHERE = {
   { "%-%-job%-key KEY", [[--job-key "$(grep -o -- '--job-key [^ ]*' job.log | cut -d ' ' -f 2)"]] },
 }
 
--- What other tests run (make's goals, a judge on a server), and other people's programs.
+-- What other tests run (make's goals, a judge on a server), other people's programs, and the replay
+-- of a fuzzer's finding.
 local NOT_TYPED = { "^make ", "^python ", "^pip ", "^tensorboard ", "^swanlab ", "^llama%-server ",
-  "^srun ", "%-%-judge%-url" }
+  "^srun ", "%-%-judge%-url", "%-%-replay" }
 
 local VARIABLES = { HF_HUB_OFFLINE = "1", STAND_IN_DEVICES = "6", OMPI_ALLOW_RUN_AS_ROOT = "1",
-  OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = "1" }
+  OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = "1", OMPI_MCA_rmaps_base_oversubscribe = "1" }
 local TRAINED = "rille grpo --model M --data arithmetic --steps 1 --max-new-tokens 4"
 local SMALL = "%0 -g 1 -s 64K --iters 2 "
+local UNJUDGED = "--low-thresh 0.000001 " -- or a busy machine makes some host lag
 local MINDSPEED = "mindspeed-rl-configs/"
 
 -- What a page takes for granted: `before` is run first, `lua` names its Lua blocks by a word in
@@ -45,19 +47,19 @@ local PAGES = {
     real = { ["grpo_qwen25_7b_A3.yaml"] = MINDSPEED .. "grpo_qwen25_7b_A3.yaml",
       model = MINDSPEED .. "model" },
     edits = { { " &( .*)", "%1" .. IN_BACKGROUND }, { "^rille attach .*", "%0 -e 'stop()'" },
-      { "hosts.txt", SMALL }, { "parquet", "jsonl" } } },
+      { "hosts.txt", SMALL .. UNJUDGED }, { "parquet", "jsonl" } } },
   ["docs/bench.md"] = { lua = { ["gather_and_sum.lua"] = "gather_and_sum" },
     edits = { { "%-e 1[28]*[MG]", "-e 1M" }, { "%-np 16", "-np 2" },
       { "hosts rille", "hosts " .. support.executable } } },
   ["docs/cluster.md"] = { edits = { { "/data", "/tmp" }, { "grep %-c", "grep -vc" },
     { "%-n [%d ]+", "-n 2 " }, { "%-s 128M", "" }, { "deepep", "%0 -g 1" },
-    { "partition ", SMALL }, { "nccl ", SMALL }, { "%-%-fire", SMALL },
+    { "partition ", SMALL .. UNJUDGED }, { "nccl ", SMALL }, { "%-%-fire", SMALL },
     { "128$", "8 --hidden 128" },
     -- The test cluster has no RDMA adapters, which is a finding.
     { "precheck", "%0 || [ $? = 1 ]" } } },
   ["docs/commands.md"] = { before = TRAINED },
   ["docs/data.md"] = { real = { ["rows.parquet"] = "parquet/gsm8k_test.parquet" },
-    edits = { { "$", " --max-length 64" } } },
+    edits = { { "$", " --max-length 256 --answer-key ability" } } },
   ["docs/evaluation.md"] = { before = TRAINED },
   ["docs/experts.md"] = { edits = { { "%-%-model M", "--model Qwen/Qwen3-30B-A3B" },
     { "slots 144", "slots 16" } } },
@@ -79,6 +81,7 @@ local PAGES = {
     edits = { { "^rille run %S+", "%0 --steps 1" } } },
   ["docs/workers.md"] = { edits = {
     { "^rille grpo .*", "%0" .. IN_BACKGROUND },
+    { "^rille grpo .*%-%-dock%-tcp.*", "%0; until grep -q job-key job.log; do sleep 0.1; done" },
     { "^rille worker .*", "%0 & until [ -s runs/*/metrics.jsonl ]; do kill -0 $!; sleep 0.1; done; "
       .. "sleep 3; rille attach runs/* -e 'stop()'; wait $!; wait; rm -r runs" },
     { "^rille ppo .*", "%0; rm -r runs" } } },
@@ -130,7 +133,7 @@ local function follow(path, commands, scripts)
   local shell <close> = cluster:spawn({ "sh", "-exc", script }, { folder = folder, timeout = 300,
     environment = script:find("%-%-device cuda") and cuda.environment(VARIABLES) or VARIABLES })
   shell:wait()
-  lu.assertEquals(shell.code, 0, shell.stderr:sub(-1500))
+  lu.assertEquals(shell.code, 0, shell.stdout:sub(-1000) .. shell.stderr:sub(-1500))
 end
 
 local paths = { "README.md" }

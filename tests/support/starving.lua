@@ -42,6 +42,7 @@ local function check(prefix, label)
   if run.code ~= 0 then
     local is_loaders = run.code == 127 and run.stderr:find("memory") -- it exits by itself
     local is_said = run.code == 1 and run.stderr:find("rille: [^\n]*out of memory")
+    lu.assertNil(run.stderr:find("; saved .*there is no checkpoint"), label)
     lu.assertEvalToTrue(is_said or is_loaders, label)
     local resumed = train({}, out, "--resume")
     lu.assertEquals(resumed.code, 0, label .. "then " .. resumed.stderr)

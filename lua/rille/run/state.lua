@@ -134,7 +134,7 @@ function State:save(snapshot, is_automatic)
   run.display:show_activity("saving", snapshot.step)
   local ok, result = pcall(checkpoints.save, run.folder, snapshot, self.tracked, is_automatic)
   if not ok then
-    errors.fail("cannot save step %d: %s; %s", snapshot.step, result, self:way_on())
+    errors.fail("cannot save step %d: %s", snapshot.step, result)
   end
   self.saved, self.saved_at = { path = result, snapshot = snapshot }, system.now()
   checkpoints.prune(run.folder, run.options.keep)
