@@ -75,7 +75,7 @@ return function(options)
   end
   local folder = require("rille.hub").resolve(measure.MODEL)
   local tokenizer = require("rille.text.tokenizer").load(folder)
-  local encoder, rows = Encoder.new({ tokenizer = tokenizer }, {}), {}
+  local encoder, rows = Encoder.new({ tokenizer = tokenizer, network = {} }, {}), {}
   for _, workload in ipairs(WORKLOADS) do
     local name, data = workload.trainer, rows_of(workload, encoder)
     local function timed(label, action, ...)
