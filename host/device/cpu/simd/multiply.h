@@ -5,9 +5,10 @@
 #include "device/cpu/simd/lanes.h"
 
 /* Prefetches are spread thinly: a burst would fill the processor's queue of misses and stall the
- * arithmetic. One run of memory is fetched from inside a tile's loop, every other step. Pieces are
- * fetched a few lines at a time, between stretches of steps. */
-enum { STRETCH = 32, UNROLLED_STEPS = 4, LINE = 64 };
+ * arithmetic. One run of memory is fetched from inside a tile's loop: every other step, a line for
+ * each panel of the tallest tile. Pieces are fetched a few lines at a time, between stretches of
+ * steps. */
+enum { STRETCH = 32, UNROLLED_STEPS = 4, LINE = 64, RUN_LINES = ACCUMULATORS / RILLE_TILE_ROWS };
 
 INLINE void fetch_line(uintptr_t at) {
   __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
@@ -95,8 +96,10 @@ INLINE void tile(const int rows, const int panels, const form kind, const rille_
     if (left >= STRETCH) {
       _Pragma("GCC unroll 1") for (int turn = 0; turn < STRETCH / UNROLLED_STEPS; turn++) {
         UNROLLED for (int half = 0; half < UNROLLED_STEPS / 2; half++) {
-          fetch_line(run);
-          run += run_step;
+          UNROLLED for (int line = 0; line < RUN_LINES; line++) {
+            fetch_line(run);
+            run += run_step;
+          }
           take_steps(2, rows, panels, kind, &at, sums);
         }
       }
@@ -153,7 +156,7 @@ static tile_function *const tiles[RILLE_TILE_ROWS][RILLE_TILE_PANELS][FORMS] = {
 static lookahead plan_ahead(const rille_product *whole, int64_t tile_count) {
   lookahead ahead = {.run = (uintptr_t)whole->b};
   const int64_t stops = tile_count * rille_parts(whole->depth, STRETCH);
-  const int64_t turns = tile_count * (whole->depth / STRETCH) * STRETCH / 2;
+  const int64_t turns = tile_count * (whole->depth / STRETCH) * STRETCH / 2 * RUN_LINES;
   for (int i = 0; i < 2; i++) {
     const rille_ahead wanted = whole->ahead[i];
     const uintptr_t start = (uintptr_t)wanted.start;
