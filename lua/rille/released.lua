@@ -39,6 +39,13 @@ function M.workers(given, options)
     dock = { shards = options.dock_shards, tcp = options.dock_tcp, keys = options.dock_keys } }
 end
 
+--- How many rounds a run's workers sample early.
+---@param options table<string, any>
+---@return integer
+function M.lead(options)
+  return options.staleness
+end
+
 --- What a worker's pipeline takes from the options of `rille worker`.
 ---@param options table<string, any>
 ---@return table<string, any>

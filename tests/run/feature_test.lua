@@ -179,10 +179,11 @@ function T.test_shipped_features_load_and_the_library_names_none()
   end
 end
 
--- tools/ is handed its feature's options as its settings. In these others, a name means something
--- else: one of a template's arguments, a cluster's variables, or a field of PEFT's config.
-local NAMESAKES = { "^lua/rille/tools/", "^lua/rille/text/.*tools", "^lua/rille/cluster/.*env",
-  "^lua/rille/models/.*lora_alpha" }
+-- tools/ is handed its feature's options as its settings, and released.lua those of older features.
+-- In these others, a name means something else: one of a template's arguments, a cluster's
+-- variables, or a field of PEFT's config.
+local NAMESAKES = { "^lua/rille/tools/", "^lua/rille/released%.lua", "^lua/rille/text/.*tools",
+  "^lua/rille/cluster/.*env", "^lua/rille/models/.*lora_alpha" }
 
 function T.test_the_library_reads_no_option_of_a_shipped_feature()
   local keys, found = {}, {}

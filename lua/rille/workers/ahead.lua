@@ -32,7 +32,7 @@ local ROUND_SAMPLES = 1 << 32
 ---@param lead? integer By default, the run's staleness.
 ---@return rille.workers.Ahead
 function Ahead.new(hub, state, lead)
-  lead = lead or hub.run.options.staleness
+  lead = lead or require("rille.released").lead(hub.run.options)
   return setmetatable({ hub = hub, state = state, lead = lead, under_way = {} }, Ahead)
 end
 
