@@ -76,7 +76,7 @@ function T.test_a_killed_rank_is_named_and_its_memory_has_no_name_to_outlive_it(
     while true do comm:all_reduce(x) end]])
   process.wait_any({ all[2] }, 100, true)
   for path in support.read(("/proc/%d/maps"):format(all[2].pid)):gmatch("rw%-s [^/\n]*([^\n]*)") do
-    lu.assertEquals(path, "/memfd:rille (deleted)")
+    lu.assertTrue(path == "/memfd:rille (deleted)" or path:find("/coverage/marks/") ~= nil, path)
   end
   lu.assertStrContains(support.read(("/proc/%d/maps"):format(all[2].pid)), "/memfd:rille")
   all[2]:kill("KILL")

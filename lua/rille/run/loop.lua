@@ -369,7 +369,7 @@ function Loop:go(work)
   local reason, failure = self:run_steps()
   local saved, save_failure = xpcall(self.save_last_whole_step, explain.handler, self, reason)
   if not saved and errors.is_failure(save_failure) then -- no other attempt follows this one
-    ---@cast save_failure +rille.Failure, -nil
+    ---@cast save_failure rille.Explained
     local is_same = tostring(save_failure) == tostring(failure)
     save_failure.message = ("%s; %s"):format(save_failure.message, self.run.state:way_on())
     failure = is_same and save_failure or failure
