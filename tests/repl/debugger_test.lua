@@ -70,8 +70,9 @@ function T.test_debug_opens_at_an_error_on_a_terminal()
 end
 
 function T.test_debug_survives_a_stack_overflow_and_ignores_wrong_usage()
-  local code, log = session({ "-e", "local function f(n) return 1 + f(n + 1) end f(1)", "--debug" },
-    "n > 1000\ncontinue")
+  -- Under `make coverage`, the stack would overflow inside its hook.
+  local script = "debug.sethook() local function f(n) return 1 + f(n + 1) end f(1)"
+  local code, log = session({ "-e", script, "--debug" }, "n > 1000\ncontinue")
   lu.assertEquals(code, 1)
   lu.assertStrContains(log, "\ntrue\n")
   lu.assertNotStrContains(select(2, session({ "hooks", "--debug", "--absent" }, "")), "stopped at")
