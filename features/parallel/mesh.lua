@@ -107,7 +107,11 @@ return rille.feature({
   live = false,
   conflicts = { "graph-capture", "shard-parameters" },
   is_needed = function(config)
-    return require("rille.parallel.mesh").uses(layout_of(config))
+    local most = 1 -- every command asks, so this loads no module
+    for _, axis in pairs(layout_of(config)) do
+      most = math.max(most, axis.degree or 1, axis.sampling or 1)
+    end
+    return most > 1, "no axis has a degree above 1"
   end,
   layout = layout_of,
   validate = function(config)
